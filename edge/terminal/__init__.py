@@ -1,0 +1,1 @@
+"""The door terminal: camera, visits, policy, doors and the audit log."""
