@@ -1,0 +1,62 @@
+"""The ONNX Runtime back end."""
+
+import os
+
+import numpy as np
+import onnxruntime
+from numpy.typing import NDArray
+
+from edge.backends.cpu_matrix import CpuMatrix
+from edge.bundle import Bundle
+from edge.bundle.manifest import Precision
+from edge.errors import BackendError
+
+MAX_DEFAULT_THREADS = 4  # the networks are too small to gain from more
+
+
+class CpuRunner:
+    def __init__(self, graph: bytes, threads: int = 1) -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        options.log_severity_level = 3
+        # Each network has a pool of its own, and one left spinning would take cores from the next.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        try:
+            self._session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+        except Exception as error:  # its exceptions share no base class
+            raise BackendError(f"ONNX Runtime cannot load the network: {error}") from error
+
+    def run(self, images: NDArray[np.uint8]) -> NDArray[np.float32]:
+        try:
+            return self._session.run(["output"], {"image": images})[0]
+        except Exception as error:
+            raise BackendError(f"ONNX Runtime failed on a batch of shape {images.shape}: {error}") from error
+
+
+class CpuBackend:
+    """Runs each stage in INT8 where the bundle has it, unless asked for float."""
+
+    def __init__(self, bundle: Bundle, threads: int | None = None, precision: Precision | None = None) -> None:
+        has_int8 = any("int8" in stage.graphs for stage in bundle.manifest.stages.values())
+        if precision == "int8" and not has_int8:
+            raise BackendError(f"{bundle.folder} has no INT8 networks; make them with `facelatch-export bundle`")
+        self._bundle = bundle
+        self._precision: Precision = precision or ("int8" if has_int8 else "float")
+        self._threads = threads or min(usable_cores(), MAX_DEFAULT_THREADS)
+        threading = "1 thread" if self._threads == 1 else f"{self._threads} threads"
+        self.description = f"cpu (ONNX Runtime {onnxruntime.__version__}, {self._precision}, {threading})"
+
+    def load(self, stage: str) -> CpuRunner:
+        graphs = self._bundle.manifest.stages[stage].graphs
+        precision = self._precision if self._precision in graphs else "float"
+        return CpuRunner(self._bundle.graph(stage, precision), self._threads)
+
+    def matrix(self, columns: int) -> CpuMatrix:
+        return CpuMatrix(columns)
+
+    def close(self) -> None:
+        """Nothing to release: sessions hold only host memory."""
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

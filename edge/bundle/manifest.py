@@ -1,0 +1,99 @@
+"""A bundle's manifest: what each network needs, what each file hashes to, and the impostor calibration."""
+
+import itertools
+import math
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from edge.bundle.patterns import CLEAR
+from edge.errors import BundleError
+
+FORMAT = 1
+Precision = Literal["float", "int8"]
+Positive = Annotated[int, Meta(gt=0)]
+FileName = Annotated[str, Meta(pattern=r"^[\w-][\w.-]*$")]
+Shape = tuple[Positive, Positive]
+
+
+class Record(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    pass
+
+
+class File(Record, frozen=True):
+    size: int
+    sha256: str
+
+
+class Stage(Record, frozen=True):
+    """One network. Its graphs take `image`, uint8 BGR (N, H, W, 3), and give `output`, float32 (N, ...)."""
+
+    graphs: dict[Precision, FileName]
+    inputs: list[Shape]  # every (H, W) that the runtime feeds it
+    max_batch: Positive
+    source: str
+    licence: str
+
+
+class DetectorSettings(Record, frozen=True):
+    decoder: str  # how to read the output: a key of edge.vision.detection.DECODERS
+    min_score: float
+
+
+class Calibration(Record, frozen=True):
+    """For each pattern, the cosine that impostor pairs exceed at each rate."""
+
+    log_rates: list[float]  # log10 of the share of pairs, falling
+    scores: dict[int, list[float]]  # by pattern, rising
+    pairs: int  # impostor pairs scored for each pattern
+    lowest_rate: float  # the fitted tail is not trusted below this
+    source: str
+
+    def __post_init__(self) -> None:
+        if CLEAR not in self.scores:
+            raise ValueError("the clear pattern is not calibrated")
+        for pattern, scores in self.scores.items():
+            rising = all(low <= high for low, high in itertools.pairwise(scores))
+            if len(scores) != len(self.log_rates) or not rising or not all(map(math.isfinite, scores)):
+                raise ValueError(f"pattern {pattern} needs {len(self.log_rates)} rising scores")
+
+    def widen(self, pattern: int) -> int | None:
+        """The smallest calibrated pattern that contains this one, or None if the face is too covered."""
+        if pattern in self.scores:
+            return pattern
+        wider = (known for known in self.scores if known & pattern == pattern)
+        return min(wider, key=lambda known: (known.bit_count(), known), default=None)
+
+
+class Manifest(Record, frozen=True):
+    format: int
+    name: str
+    evaluation_only: bool
+    feature_space: str  # source weights, preprocessing, alignment and the map's place; not precision, head or masks
+    map_shape: tuple[Positive, Positive, Positive]
+    embedding_size: Positive
+    stages: dict[str, Stage]  # detector, occlusion, trunk, and any optional ones
+    detector: DetectorSettings
+    calibration: Calibration
+    files: dict[FileName, File]
+
+    def __post_init__(self) -> None:
+        if missing := {"detector", "occlusion", "trunk"} - self.stages.keys():
+            raise ValueError(f"no {' or '.join(sorted(missing))} stage")
+
+    def to_bytes(self) -> bytes:
+        return msgspec.json.format(msgspec.json.encode(self), indent=1) + b"\n"
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Manifest":
+        try:
+            if (found := msgspec.json.decode(data, type=_Versioned).format) != FORMAT:
+                raise BundleError(f"the manifest has format {found}, and this release reads format {FORMAT}")
+            return msgspec.json.decode(data, type=cls)
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise BundleError(f"the manifest is damaged: {error}") from error
+
+
+class _Versioned(Struct):
+    format: int

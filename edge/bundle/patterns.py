@@ -1,0 +1,23 @@
+"""Occlusion patterns: nine bits, one for each face block, numbered by rows (eyes, nose, mouth)."""
+
+from collections.abc import Iterable
+
+BLOCKS = 9
+CLEAR = 0
+EYES = 0b000_000_111
+NOSE = 0b000_111_000
+MOUTH = 0b111_000_000
+COMMON_PATTERNS = (CLEAR, MOUTH, NOSE | MOUTH, EYES)
+
+
+def pattern_of(blocks: Iterable[int]) -> int:
+    return sum(1 << int(block) for block in set(blocks))
+
+
+def blocks_of(pattern: int) -> list[int]:
+    return [block for block in range(BLOCKS) if pattern >> block & 1]
+
+
+def describe(pattern: int) -> str:
+    names = {CLEAR: "clear", EYES: "eyes", MOUTH: "mouth", NOSE | MOUTH: "nose and mouth", EYES | NOSE: "eyes and nose"}
+    return names.get(pattern) or "blocks " + ",".join(map(str, blocks_of(pattern)))

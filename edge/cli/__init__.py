@@ -1,0 +1,20 @@
+"""The `facelatch` command. Each command's module imports what is heavy only when the command runs."""
+
+import click
+
+from edge.cli.group import LazyGroup
+
+COMMANDS = {
+    "demo": "edge.cli.demo:demo",
+    "door": "edge.cli.door:door",
+    "eval": "edge.cli.evaluate:evaluate",
+    "gallery": "edge.cli.gallery:gallery",
+    "identify": "edge.cli.identify:identify",
+    "verify": "edge.cli.identify:verify",
+}
+
+
+@click.group(cls=LazyGroup, lazy_commands=COMMANDS)
+@click.version_option(package_name="facelatch")
+def main() -> None:
+    """Face recognition for door terminals that keeps working behind masks, sunglasses and scarves."""

@@ -1,0 +1,1 @@
+"""From a picture to faces, their covered blocks and their feature maps."""

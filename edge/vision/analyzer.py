@@ -1,0 +1,85 @@
+"""Runs the networks: a picture in, described faces out. It knows nothing of who is enrolled."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge.backends.base import Backend
+from edge.bundle import Bundle
+from edge.errors import BackendError, PictureError
+from edge.vision.alignment import CROP, align
+from edge.vision.detection import Detection, Detector
+from edge.vision.embedding import MaskedHead
+from edge.vision.occlusion import block_coverage, covered_patterns
+
+
+@dataclass(frozen=True, eq=False)
+class Face:
+    detection: Detection
+    crop: NDArray[np.uint8]  # (112, 112, 3) BGR, aligned
+    coverage: NDArray[np.float32]  # (9,) the covered share of each block
+    pattern: int  # the blocks that are more than half covered
+    map: NDArray[np.float32]  # the trunk's last map, flattened
+
+
+class Analyzer:
+    """Pictures are uint8 BGR, (H, W, 3). One thread at a time may use an analyzer."""
+
+    def __init__(self, bundle: Bundle, backend: Backend) -> None:
+        self.bundle, self.backend = bundle, backend
+        self.head = MaskedHead.of(bundle)
+        stages = bundle.manifest.stages
+        self.detector = Detector(backend.load("detector"), bundle.manifest.detector, stages["detector"].inputs)
+        self._runners = {stage: backend.load(stage) for stage in ("occlusion", "trunk")}
+
+    def find_in_frame(self, frame: NDArray[np.uint8]) -> list[Detection]:
+        """One quick pass, for a camera. Faces come largest first."""
+        check_picture(frame)
+        return self.detector.detect(frame)
+
+    def find_in_photo(self, photo: NDArray[np.uint8]) -> list[Detection]:
+        """For stills, where a face may be tiny or fill the picture. Faces come largest first."""
+        check_picture(photo)
+        return self.detector.detect(photo)
+
+    def describe(self, picture: NDArray[np.uint8], detections: Sequence[Detection]) -> list[Face]:
+        if not detections:
+            return []
+        crops = np.empty((len(detections), CROP, CROP, 3), np.uint8)
+        for crop, detection in zip(crops, detections, strict=True):
+            align(picture, detection.landmarks, out=crop)
+        coverage = self.coverage(crops)
+        parts = zip(detections, crops, coverage, covered_patterns(coverage).tolist(), self.maps(crops), strict=True)
+        return [Face(*part) for part in parts]
+
+    def coverage(self, crops: NDArray[np.uint8]) -> NDArray[np.float32]:
+        """The covered share of each block, (N, 9), of aligned faces."""
+        return block_coverage(self.segment(crops), self.bundle.masks.geometry)
+
+    def segment(self, crops: NDArray[np.uint8]) -> NDArray[np.float32]:
+        """The chance that each spot is covered, (N, side, side), of aligned faces."""
+        return self._run("occlusion", crops)[:, 0]
+
+    def maps(self, crops: NDArray[np.uint8]) -> NDArray[np.float32]:
+        """The flattened feature maps of aligned faces."""
+        return self._run("trunk", crops)
+
+    def enrolment_maps(self, crops: NDArray[np.uint8]) -> NDArray[np.float32]:
+        """The maps to store for aligned faces."""
+        return self.maps(crops)
+
+    def _run(self, stage: str, crops: NDArray[np.uint8]) -> NDArray[np.float32]:
+        runner, batch = self._runners[stage], self.bundle.manifest.stages[stage].max_batch
+        output = np.concatenate([runner.run(crops[at : at + batch]).copy() for at in range(0, len(crops), batch)])
+        if not np.isfinite(output).all():
+            raise BackendError(f"the {stage} network gave a NaN or an infinity")
+        return output
+
+
+def check_picture(picture: NDArray[np.uint8]) -> None:
+    if not isinstance(picture, np.ndarray):
+        raise PictureError(f"expected a NumPy array, got {type(picture).__name__}; read files with `load_picture`")
+    if picture.dtype != np.uint8 or picture.ndim != 3 or picture.shape[2] != 3 or not picture.size:
+        raise PictureError(f"expected a uint8 BGR picture (H, W, 3), got {picture.dtype} {picture.shape}")

@@ -1,0 +1,35 @@
+"""Reads the occlusion network's map as covered blocks."""
+
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge.bundle.masks import BlockGeometry
+from edge.bundle.patterns import BLOCKS
+from edge.vision.alignment import CROP
+
+COVERED_SHARE = 0.5
+_BITS = 1 << np.arange(BLOCKS)
+
+
+def block_coverage(covered: NDArray[np.floating], geometry: BlockGeometry) -> NDArray[np.float32]:
+    """Map square pictures of how covered each spot is, (N, side, side) at any resolution, to (N, 9) shares."""
+    return covered.reshape(len(covered), -1).astype(np.float32, copy=False) @ _weights(covered.shape[-1], geometry)
+
+
+def covered_patterns(coverage: NDArray[np.floating]) -> NDArray[np.int64]:
+    """Map shares (..., 9) to patterns. A NaN counts as covered."""
+    return ~(coverage <= COVERED_SHARE) @ _BITS
+
+
+@cache
+def _weights(side: int, geometry: BlockGeometry) -> NDArray[np.float32]:
+    edges = np.linspace(0, CROP, side + 1)
+
+    def overlap(start: int, end: int) -> NDArray[np.float64]:
+        return np.diff(edges.clip(start, end)) / (end - start)
+
+    boxes = map(geometry.box, range(BLOCKS))
+    blocks = [np.outer(overlap(top, bottom), overlap(left, right)).ravel() for left, top, right, bottom in boxes]
+    return np.stack(blocks, axis=1).astype(np.float32)
