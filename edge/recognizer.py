@@ -1,0 +1,124 @@
+"""The public API: a picture in, faces and matches out."""
+
+import threading
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge.backends import open_backend
+from edge.bundle import Bundle
+from edge.bundle.manifest import Precision
+from edge.bundle.patterns import blocks_of
+from edge.gallery.index import MaskedIndex
+from edge.gallery.records import Person
+from edge.gallery.store import Gallery
+from edge.gallery.thresholds import DEFAULT_FALSE_ACCEPT_RATE, Thresholds, Verdict
+from edge.vision.analyzer import Analyzer, Face
+from edge.vision.pictures import load_picture
+
+Photo = Path | str | bytes | NDArray[np.uint8]
+
+
+@dataclass(frozen=True, eq=False)
+class Match:
+    """What was decided about one face."""
+
+    face: Face
+    candidate: Person | None  # the nearest person, accepted or not
+    score: float | None
+    threshold: float | None
+    reason: str
+
+    @property
+    def accepted(self) -> bool:
+        return self.reason == "match"
+
+    def to_json(self) -> dict[str, Any]:
+        detection = self.face.detection
+        return {
+            "box": detection.box.astype(float).round(1).tolist(),
+            "landmarks": detection.landmarks.astype(float).round(1).tolist(),
+            "occluded_blocks": blocks_of(self.face.pattern),
+            "candidate": self.candidate.name if self.candidate else None,
+            "candidate_id": self.candidate.id if self.candidate else None,
+            "score": self.score,
+            "threshold": self.threshold,
+            "accepted": self.accepted,
+            "reason": self.reason,
+        }
+
+
+class Recognizer:
+    """Searches a gallery for the faces in pictures. Threads may share one; their calls take turns."""
+
+    def __init__(
+        self,
+        gallery: Path | str,
+        *,
+        bundle: Path | str | None = None,
+        backend: str = "auto",
+        key_file: Path | None = None,
+        false_accept_rate: float = DEFAULT_FALSE_ACCEPT_RATE,
+        threads: int | None = None,
+        precision: Precision | None = None,
+    ) -> None:
+        self.bundle = Bundle(bundle)
+        self.thresholds = Thresholds(self.bundle.manifest.calibration, false_accept_rate)
+        self._turn = threading.RLock()
+        with ExitStack() as resources:
+            space = self.bundle.manifest.feature_space
+            self.gallery = resources.enter_context(Gallery.open(Path(gallery), key_file=key_file, feature_space=space))
+            self.backend = open_backend(self.bundle, backend, threads=threads, precision=precision)
+            resources.callback(self.backend.close)
+            self.analyzer = Analyzer(self.bundle, self.backend)
+            self.index = MaskedIndex(self.gallery, self.bundle, self.analyzer.head, self.backend)
+            resources.callback(self.index.close)
+            self._resources = resources.pop_all()
+
+    def identify(self, photo: Photo) -> list[Match]:
+        """Every face in a still (a file, its bytes or a BGR array), largest first."""
+        picture = photo if isinstance(photo, np.ndarray) else load_picture(photo)
+        with self._turn:
+            return [self._match(face) for face in self.analyzer.describe(picture, self.analyzer.find_in_photo(picture))]
+
+    def identify_frame(self, frame: NDArray[np.uint8]) -> list[Match]:
+        """Like `identify`, with the single quick detection pass that suits a camera."""
+        with self._turn:
+            return [self._match(face) for face in self.analyzer.describe(frame, self.analyzer.find_in_frame(frame))]
+
+    def verify(self, photo: Photo, person_id: str) -> Match | None:
+        """Whether the largest face is this person's; None if there is no face."""
+        picture = photo if isinstance(photo, np.ndarray) else load_picture(photo)
+        with self._turn:
+            faces = self.analyzer.describe(picture, self.analyzer.find_in_photo(picture)[:1])
+            return self._match(faces[0], person_id) if faces else None
+
+    def judge(
+        self, face_map: NDArray[np.float32], pattern: int, *, attempts: int = 1, claimed: str | None = None
+    ) -> Verdict:
+        """Who a map belongs to, on likeness alone. `attempts` searches share one false-accept budget."""
+        masked_as = self.bundle.manifest.calibration.widen(pattern)
+        if masked_as is None:
+            return Verdict("uncover")
+        with self._turn:
+            neighbours = self.index.search(face_map, masked_as, claimed)
+        return self.thresholds.judge(neighbours, attempts, claimed=claimed is not None)
+
+    def _match(self, face: Face, claimed: str | None = None) -> Match:
+        verdict = self.judge(face.map, face.pattern, claimed=claimed)
+        person = self.gallery.person(verdict.person_id) if verdict.person_id else None
+        return Match(face, person, verdict.score, verdict.threshold, verdict.reason)
+
+    def close(self) -> None:
+        with self._turn:
+            self._resources.close()
+
+    def __enter__(self) -> "Recognizer":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

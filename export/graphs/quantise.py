@@ -1,0 +1,66 @@
+"""INT8 graphs for the CPU, as Q/DQ nodes calibrated on real faces."""
+
+import logging
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import ModelProto, helper
+from onnxruntime import quantization
+
+from export.graphs.surgery import Preprocessing, copy_of, feed_from_image
+
+
+class _Batches(quantization.CalibrationDataReader):  # type: ignore[misc]
+    def __init__(self, batches: Iterable[NDArray[np.uint8]], preprocessing: Preprocessing) -> None:
+        planes = (batch.transpose(0, 3, 1, 2).astype(np.float32) for batch in batches)
+        self._feeds = ({"normalised": (batch - preprocessing.mean) / preprocessing.std} for batch in planes)
+
+    def get_next(self) -> dict[str, NDArray[np.floating]] | None:
+        return next(self._feeds, None)
+
+
+def int8_graph(network: ModelProto, preprocessing: Preprocessing, batches: Iterable[NDArray[np.uint8]]) -> bytes:
+    """Quantise the result of `to_bgr`. Each activation's range is the mean of its extremes over `batches`."""
+    model = copy_of(network)
+    for number, node in enumerate(model.graph.node):
+        node.name = f"{node.op_type}_{number}"
+    # The picture's own bytes are the quantised input.
+    scale, zero_point = np.array(1 / preprocessing.std, np.float32), np.array(round(preprocessing.mean), np.uint8)
+    pixels = {"scale": scale, "zero_point": zero_point}
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "int8.onnx")
+        logging.disable(logging.WARNING)  # it advises, on the root logger, a step that `load_network` has done
+        try:
+            quantization.quantize_static(
+                model,
+                path,
+                _Batches(batches, preprocessing),
+                per_channel=True,
+                # Without VNNI, x86 adds pairs of products in 16 bits, which 8-bit weights can overflow.
+                reduce_range=True,
+                activation_type=quantization.QuantType.QUInt8,
+                nodes_to_exclude=_output_layers(model),
+                extra_options={"TensorQuantOverrides": {"normalised": [pixels]}, "CalibMovingAverage": True},
+            )
+        finally:
+            logging.disable(logging.NOTSET)
+        model = onnx.load(path)
+    quantiser = next(node for node in model.graph.node if "normalised" in node.input)
+    model.graph.node.remove(quantiser)
+    transpose = helper.make_node("Transpose", ["image"], quantiser.output, perm=[0, 3, 1, 2])
+    return feed_from_image(model, [transpose]).SerializeToString()
+
+
+def _output_layers(model: ModelProto) -> list[str]:
+    """The last convolutions and what follows them stay in float: their channels differ too much for one scale."""
+    wanted, names = {"output"}, []
+    for node in reversed(model.graph.node):
+        if wanted.intersection(node.output):
+            names.append(node.name)
+            if node.op_type != "Conv":
+                wanted.update(node.input)
+    return names
