@@ -12,17 +12,26 @@ from edge.errors import ConfigError, PictureError
 Split = Literal["train", "validation", "test", "all"]
 Item = TypeVar("Item")
 
-CUTOUT_FOLDERS = ("masks", "scarves", "sunglasses", "objects", "spectacles")
+CUTOUT_FOLDERS = {
+    "mask": "masks",
+    "scarf": "scarves",
+    "sunglasses": "sunglasses",
+    "object": "objects",
+    "spectacles": "spectacles",
+}
 _DEAL = ("train", "test", "validation", "train", "train", "train", "test", "train", "train", "train")
 _TWIN_DISTANCE = 12.0  # mean difference of two thumbnails, in grey levels
 
 
 def read_cutouts(folder: Path, split: Split) -> dict[str, list[np.ndarray]]:
-    """RGBA cut-outs for each of CUTOUT_FOLDERS. Near copies, which such collections are full of, stay together."""
-    found = {name: [_read(path, "RGBA") for path in sorted((folder / name).glob("*.png"))] for name in CUTOUT_FOLDERS}
+    """RGBA cut-outs by kind. Near copies, which such collections are full of, stay together."""
+    found = {
+        kind: [_read(path, "RGBA") for path in sorted((folder / name).glob("*.png"))]
+        for kind, name in CUTOUT_FOLDERS.items()
+    }
     if not any(found.values()):
-        raise ConfigError(f"{folder} has no PNG cut-outs in any of the folders {', '.join(CUTOUT_FOLDERS)}")
-    return {name: [one for twins in _deal(_twins(found[name]), split) for one in twins] for name in found}
+        raise ConfigError(f"{folder} has no PNG cut-outs in any of the folders {', '.join(CUTOUT_FOLDERS.values())}")
+    return {kind: [one for twins in _deal(_twins(found[kind]), split) for one in twins] for kind in found}
 
 
 def read_scenes(folder: Path, split: Split) -> list[np.ndarray]:

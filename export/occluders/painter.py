@@ -48,12 +48,12 @@ class Occluders:
         u = rng.uniform
         if kind == "sunglasses":
             return self._sunglasses(rng)
-        if kind == "mask" and self._use_cutout("masks", rng):
-            return self._place("masks", rng, (u(52, 60), u(86, 97)), (u(82, 104), u(58, 72)), u(-6, 6))
-        if kind == "scarf" and self._use_cutout("scarves", rng):
-            return self._place("scarves", rng, (56, u(60, 80) + 45), (u(105, 150), 96), u(-8, 8))
-        if kind == "object" and self._use_cutout("objects", rng):
-            return self._place("objects", rng, (u(25, 87), u(50, 102)), (u(42, 80), u(42, 80)), u(-60, 60))
+        if kind == "mask" and self._use_cutout("mask", rng):
+            return self._place("mask", rng, (u(52, 60), u(86, 97)), (u(82, 104), u(58, 72)), u(-6, 6))
+        if kind == "scarf" and self._use_cutout("scarf", rng):
+            return self._place("scarf", rng, (56, u(60, 80) + 45), (u(105, 150), 96), u(-8, 8))
+        if kind == "object" and self._use_cutout("object", rng):
+            return self._place("object", rng, (u(25, 87), u(50, 102)), (u(42, 80), u(42, 80)), u(-60, 60))
         outline = {"mask": shapes.mask, "scarf": shapes.scarf, "object": shapes.blob, "side": shapes.side}[kind]
         return _layer(surfaces.cloth(rng, self._textures), outline(rng), rng)
 
@@ -68,6 +68,9 @@ class Occluders:
         glass = np.where(shine > 0.05, 255, u(60, 255))[..., None]
         colours = np.where(rims[..., None] > 64, surfaces.colour(rng) * u(0.1, 1), glass)
         return _layer(colours, np.maximum(rims, lenses * np.maximum(shine, u(0, 0.22))), rng)
+
+    def has_cutouts(self, kind: str) -> bool:
+        return bool(self._cutouts.get(kind))
 
     def _sunglasses(self, rng: Generator) -> np.ndarray:
         u = rng.uniform
@@ -84,13 +87,13 @@ class Occluders:
             colours = colours + (255 - colours) * surfaces.glints(rng)
         return _layer(colours, alpha, rng)
 
-    def _use_cutout(self, folder: str, rng: Generator) -> bool:
-        return bool(self._cutouts.get(folder)) and rng.random() < self._cutout_share
+    def _use_cutout(self, kind: str, rng: Generator) -> bool:
+        return self.has_cutouts(kind) and rng.random() < self._cutout_share
 
     def _place(
-        self, folder: str, rng: Generator, centre: tuple[float, float], size: tuple[float, float], degrees: float
+        self, kind: str, rng: Generator, centre: tuple[float, float], size: tuple[float, float], degrees: float
     ) -> np.ndarray:
-        cutout = self._cutouts[folder][rng.integers(len(self._cutouts[folder]))]
+        cutout = self._cutouts[kind][rng.integers(len(self._cutouts[kind]))]
         # Resampled with premultiplied alpha, or the colour of invisible pixels would outline it.
         cutout = cv2.cvtColor(cutout, cv2.COLOR_RGBA2mRGBA)
         cutout = cv2.resize(cutout, (round(size[0]), round(size[1])), interpolation=cv2.INTER_AREA)

@@ -55,7 +55,7 @@ def test_splits_share_no_cutout_nor_a_near_copy_of_one(tmp_path):
     colours = [(red, green, 0) for red in (0, 80, 160, 240) for green in (0, 120, 240)]
     save_cutouts(tmp_path / "masks", [*colours, *((red + 2, green, 0) for red, green, _ in reversed(colours))])
     shares = [
-        {(cutout[0, 0, 0] // 10, cutout[0, 0, 1]) for cutout in read_cutouts(tmp_path, split)["masks"]}
+        {(cutout[0, 0, 0] // 10, cutout[0, 0, 1]) for cutout in read_cutouts(tmp_path, split)["mask"]}
         for split in ("train", "validation", "test")
     ]
     assert all(shares)
