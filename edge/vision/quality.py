@@ -1,0 +1,110 @@
+"""How good a face's picture is, and a gate that says why one is not good enough."""
+
+import math
+from dataclasses import dataclass
+from functools import cache
+from typing import Literal
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from edge.bundle.masks import BlockGeometry
+from edge.bundle.patterns import CLEAR, blocks_of
+from edge.vision.alignment import TEMPLATE, similarity
+from edge.vision.detection import Detection
+
+Flaw = Literal["too_small", "turned_away", "too_dark", "too_bright", "blurred"]
+
+# The alignment template in depth. The nose's tip stands out, and on a level head lies lower than the template's.
+_HEAD = np.column_stack([TEMPLATE[:, 0], TEMPLATE[:, 1] + (0, 0, 3, 0, 0), (0, 0, 21, 3, 3)])
+_FIT = np.linalg.pinv(_HEAD - _HEAD.mean(0))
+_EYE_DISTANCE = float(np.linalg.norm(TEMPLATE[1] - TEMPLATE[0]))
+_SMOOTH = cv2.getGaussianKernel(5, 1.0).astype(np.float32)
+_NOISE_FLOOR = 0.05  # squared grey levels; keeps the rounding noise of a blank picture from counting as detail
+
+
+@dataclass(frozen=True)
+class Quality:
+    size: float  # pixels between the eyes, were the face to look straight ahead
+    sharpness: float  # fine detail over coarse, in the blurrier direction; contrast does not change it
+    brightness: float  # the mean grey level, 0 to 255
+    contrast: float  # the standard deviation of the grey levels
+    yaw: float  # degrees; positive when the nose points to the picture's right
+    pitch: float  # degrees; positive when it points up
+    roll: float  # degrees; positive clockwise
+    confidence: float  # the detector's
+
+    @property
+    def score(self) -> float:
+        """From 0 to 1, for choosing among pictures of one face."""
+        facing = max(math.cos(math.radians(self.yaw)), 0) * max(math.cos(math.radians(self.pitch)), 0)
+        detail = min(self.size / _EYE_DISTANCE, 1) * min(self.sharpness / 0.6, 1) * min(self.contrast / 20, 1)
+        return float(np.nan_to_num(facing**2 * detail * self.confidence))
+
+
+@dataclass(frozen=True)
+class QualityLimits:
+    """The defaults suit enrolment: they refuse pictures that recognition clearly suffers from, and no others."""
+
+    min_size: float = 12
+    min_sharpness: float = 0.33
+    max_yaw: float = 55
+    max_pitch: float = 35
+    min_brightness: float = 12
+    max_brightness: float = 245
+
+    def flaw(self, quality: Quality) -> tuple[Flaw, str] | None:
+        """The first limit that the face misses, with advice; a NaN misses."""
+        if not quality.size >= self.min_size:
+            return "too_small", f"{quality.size:.0f} pixels between the eyes, and {self.min_size:g} are needed"
+        if not abs(quality.yaw) <= self.max_yaw:
+            return "turned_away", f"the head is turned about {abs(quality.yaw):.0f} degrees; face the camera"
+        if not abs(quality.pitch) <= self.max_pitch:
+            return "turned_away", f"the head is tipped about {abs(quality.pitch):.0f} degrees; face the camera"
+        if not quality.brightness >= self.min_brightness:
+            return "too_dark", "the face is nearly black; add light from the front"
+        if not quality.brightness <= self.max_brightness:
+            return "too_bright", "the face is washed out; use less light"
+        if not quality.sharpness >= self.min_sharpness:
+            return "blurred", f"sharpness is {quality.sharpness:.2f}, and {self.min_sharpness:g} is needed"
+        return None
+
+
+def measure_quality(
+    crop: NDArray[np.uint8], detection: Detection, geometry: BlockGeometry, pattern: int = CLEAR
+) -> Quality:
+    """Judge an aligned face by its uncovered blocks alone: a plain mask is neither blur nor bad exposure."""
+    window, bare = _bare_pixels(geometry, pattern)
+    grey = cv2.cvtColor(crop[window], cv2.COLOR_BGR2GRAY)
+    brightness, contrast = (float(value[0, 0]) for value in cv2.meanStdDev(grey, mask=bare))
+    smooth = cv2.sepFilter2D(grey, cv2.CV_32F, _SMOOTH, _SMOOTH)  # sensor noise is not detail
+
+    def energy(dx: int, dy: int) -> float:
+        return cv2.norm(cv2.Sobel(smooth, cv2.CV_32F, dx, dy, ksize=1), cv2.NORM_L2SQR, bare)
+
+    floor = _NOISE_FLOOR * cv2.countNonZero(bare)
+    sharpness = 2 * math.sqrt(min(energy(2, 0) / (energy(1, 0) + floor), energy(0, 2) / (energy(0, 1) + floor)))
+    size = _EYE_DISTANCE / math.hypot(*similarity(detection.landmarks)[0, :2])
+    return Quality(size, sharpness, brightness, contrast, *head_pose(detection.landmarks), detection.confidence)
+
+
+def head_pose(landmarks: NDArray[np.floating]) -> tuple[float, float, float]:
+    """Yaw, pitch and roll in degrees, from a weak-perspective fit of an average head. Good to ten degrees or so."""
+    transform = similarity(landmarks)
+    (ax, bx), (ay, by), (az, bz) = (_FIT @ landmarks).tolist()
+    # The fit's two rows are the picture's axes in the head's frame; their cross product is the line of sight.
+    sight = (ay * bz - az * by, az * bx - ax * bz, ax * by - ay * bx)
+    yaw, pitch = math.atan2(-sight[0], sight[2]), math.atan2(sight[1], math.hypot(sight[0], sight[2]))
+    return math.degrees(yaw), math.degrees(pitch), math.degrees(math.atan2(transform[0, 1], transform[0, 0]))
+
+
+@cache
+def _bare_pixels(geometry: BlockGeometry, pattern: int) -> tuple[tuple[slice, slice], NDArray[np.uint8]]:
+    """The part of the crop that the blocks span, and a mask of it. With every block covered, all of them count."""
+    (left, top, _, _), (_, _, right, bottom) = geometry.box(0), geometry.box(8)
+    bare = np.ones((bottom, right), np.uint8)
+    for x0, y0, x1, y1 in map(geometry.box, blocks_of(pattern)):
+        bare[y0:y1, x0:x1] = 0
+    window = slice(top, bottom), slice(left, right)
+    return window, np.ascontiguousarray(bare[window]) if bare[window].any() else np.ones_like(bare[window])
