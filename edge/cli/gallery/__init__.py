@@ -1,0 +1,30 @@
+"""`facelatch gallery`."""
+
+import click
+
+from edge.cli.group import LazyGroup
+
+COMMANDS = {
+    "backup": "edge.cli.gallery.upkeep:backup",
+    "check": "edge.cli.gallery.upkeep:check",
+    "edit": "edge.cli.gallery.changes:edit",
+    "export": "edge.cli.gallery.people:export",
+    "keep-crops": "edge.cli.gallery.upkeep:keep_crops",
+    "list": "edge.cli.gallery.people:list_people",
+    "purge": "edge.cli.gallery.changes:purge",
+    "reinstate": "edge.cli.gallery.changes:reinstate",
+    "remove": "edge.cli.gallery.changes:remove",
+    "remove-template": "edge.cli.gallery.changes:remove_template",
+    "rename": "edge.cli.gallery.changes:rename",
+    "restore": "edge.cli.gallery.upkeep:restore",
+    "rotate-key": "edge.cli.gallery.upkeep:rotate_key",
+    "schedule": "edge.cli.gallery.schedules:schedule",
+    "search": "edge.cli.gallery.people:search",
+    "show": "edge.cli.gallery.people:show",
+    "suspend": "edge.cli.gallery.changes:suspend",
+}
+
+
+@click.group(cls=LazyGroup, lazy_commands=COMMANDS)
+def gallery() -> None:
+    """Enrol and manage people, and look after their encrypted store."""

@@ -1,0 +1,58 @@
+"""Names in memory, for sorting and searching. On disk they are only ever encrypted."""
+
+import unicodedata
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from edge.gallery.records import Person
+
+
+def fold(text: str) -> str:
+    """Without case or accents: `nunez` finds Ñúñez."""
+    if text.isascii():
+        return text.lower()
+    return "".join(char for char in unicodedata.normalize("NFKD", text.casefold()) if not unicodedata.combining(char))
+
+
+class _Line(NamedTuple):
+    words: str  # starts with the name, so lines sort by it
+    id: str
+    name: str
+    groups: tuple[str, ...]
+
+
+class Directory:
+    def __init__(self) -> None:
+        self.revision = 0
+        self._lines: dict[str, _Line] = {}
+        self._sorted: list[_Line] = []
+        self._stale = False  # `_sorted` is out of order, and holds lines that were replaced
+        self._ids_by_name: dict[str, list[str]] = {}
+
+    def update(self, changes: Iterable[tuple[str, Person | None]], revision: int) -> None:
+        added = []
+        for person_id, person in list(changes):  # all read first, so that an error changes nothing
+            if old := self._lines.pop(person_id, None):
+                self._ids_by_name[old.name].remove(person_id)
+                if not self._ids_by_name[old.name]:
+                    del self._ids_by_name[old.name]
+            if person:
+                words = fold(f"{person.name}\n{person.external_id or ''}\n{person.card or ''}")
+                self._lines[person_id] = line = _Line(words, person_id, person.name, person.groups)
+                self._ids_by_name.setdefault(person.name, []).append(person_id)
+                added.append(line)
+        self._sorted += added
+        self._stale = True
+        self.revision = revision
+
+    def named(self, name: str) -> list[str]:
+        return list(self._ids_by_name.get(name, ()))
+
+    def search(self, query: str, group: str | None) -> list[str]:
+        if self._stale:
+            self._sorted = sorted(line for line in self._sorted if self._lines.get(line.id) is line)
+            self._stale = False
+        lines = self._sorted
+        for word in set(fold(query).split()):
+            lines = [line for line in lines if word in line.words]
+        return [line.id for line in lines if group is None or group in line.groups]

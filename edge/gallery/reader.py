@@ -1,0 +1,191 @@
+"""Everything that can be asked of a gallery."""
+
+import json
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from pathlib import Path
+
+import msgspec
+
+from edge.gallery.access import Barred, why_barred
+from edge.gallery.crypto import DamagedError, Sealer
+from edge.gallery.directory import Directory
+from edge.gallery.records import MAX_TEXT, Change, Page, Person, Template, TemplateEntry, card_value, clean_text
+from edge.gallery.schedules import Schedule
+from edge.gallery.vault import Owner, Session, Vault
+
+_BATCH = 500  # people read in one transaction; a long one would hold up erasures
+_PEOPLE = "SELECT id, wrapped, record FROM people JOIN keys USING (slot)"
+_decode_person = msgspec.msgpack.Decoder(Person).decode
+_decode_template = msgspec.msgpack.Decoder(Template).decode
+_decode_roster = msgspec.msgpack.Decoder(list[tuple[str, int]]).decode
+
+
+class GalleryReader(Vault):
+    def __init__(self, folder: Path, key_file: Path | None = None, feature_space: str | None = None) -> None:
+        self._directory = Directory()
+        self._directory_lock = threading.RLock()
+        super().__init__(folder, key_file, feature_space)
+
+    def count(self) -> int:
+        """People, the suspended included."""
+        with self.session() as session:
+            return session.sql.execute("SELECT count(*) FROM people WHERE record IS NOT NULL").fetchone()[0]
+
+    def template_count(self) -> int:
+        with self.session() as session:
+            return session.sql.execute("SELECT count(*) FROM templates").fetchone()[0]
+
+    def person(self, person_id: str) -> Person | None:
+        return self._person_where("id", person_id) if person_id.isascii() else None
+
+    def person_by_card(self, card: str) -> Person | None:
+        value = card_value(card)
+        person = self._person_where("card_tag", self._tag("card", value))
+        if person and (person.card is None or card_value(person.card) != value):  # tags are not authenticated
+            raise DamagedError("the index of cards was altered; run `facelatch gallery check`")
+        return person
+
+    def person_by_external_id(self, external_id: str) -> Person | None:
+        external_id = clean_text(external_id, "an external id")
+        person = self._person_where("external_tag", self._tag("external", external_id))
+        if person and person.external_id != external_id:
+            raise DamagedError("the index of external ids was altered; run `facelatch gallery check`")
+        return person
+
+    def people(self) -> Iterator[Person]:
+        """Everybody, in the order of enrolment, read a batch at a time."""
+        query = "SELECT slot, id, wrapped, record FROM people JOIN keys USING (slot) WHERE slot > ? AND record NOT NULL"
+        last = 0
+        while True:
+            with self.session() as session:
+                rows = session.sql.execute(f"{query} ORDER BY slot LIMIT {_BATCH}", (last,)).fetchall()
+            if not rows:
+                return
+            last = rows[-1][0]
+            yield from (_open_person(session, *row[1:]) for row in rows)
+
+    def people_named(self, name: str) -> list[Person]:
+        with self._current_directory() as directory:
+            return self._people_with(directory.named(clean_text(name, "a name")))
+
+    def search(self, query: str = "", *, group: str | None = None, offset: int = 0, limit: int | None = 50) -> Page:
+        """A page, by name, of those whose name, external id or card holds every word of the query."""
+        with self._current_directory() as directory:
+            ids = directory.search(query[:MAX_TEXT], group and clean_text(group, "a group"))
+            return Page(self._people_with(ids[max(offset, 0) :][:limit]), len(ids))
+
+    def why_barred(self, person: Person, at: datetime, *, clock_trusted: bool = True) -> Barred | None:
+        """None if the person may enter at this time."""
+        schedule = self.schedule(person.schedule) if person.schedule else None
+        return why_barred(person, schedule, at, clock_trusted=clock_trusted)
+
+    def schedule(self, name: str) -> Schedule | None:
+        tag = self._tag("schedule", clean_text(name, "a schedule's name"))
+        return next(iter(self._schedules_where("tag = ? AND NOT removed", tag)), None)
+
+    def schedules(self) -> list[Schedule]:
+        return sorted(self._schedules_where("NOT removed"), key=lambda schedule: schedule.name)
+
+    def templates(self, ids: Iterable[str]) -> dict[str, Template]:
+        """By id, in the order asked, without crops. One that has been removed meanwhile is left out."""
+        with self.session() as session:
+            rows = session.sql.execute(
+                "SELECT t.id, t.record, p.id, wrapped FROM json_each(?) AS wanted CROSS JOIN templates AS t "
+                "ON t.id = wanted.value CROSS JOIN people AS p ON p.slot = t.slot CROSS JOIN keys ON keys.slot = t.slot",
+                (json.dumps(list(ids)),),
+            )
+            return {
+                name: _decode_template(Sealer(session.unwrap(who, wrapped)).unseal(record, f"template {name}"))
+                for name, record, who, wrapped in rows
+            }
+
+    def templates_of(self, person_id: str) -> list[Template]:
+        """Oldest first, with their crops. Empty for somebody unknown."""
+        with self.session() as session:
+            if (owner := session.find(person_id)) is None:
+                return []
+            query = "SELECT id, record, crop FROM templates WHERE slot = ? ORDER BY rowid"
+            rows = session.sql.execute(query, (owner.slot,)).fetchall()
+        return [
+            msgspec.structs.replace(
+                _decode_template(owner.sealer.unseal(record, f"template {name}")),
+                crop=crop and owner.sealer.unseal(crop, f"crop {name}"),
+            )
+            for name, record, crop in rows
+        ]
+
+    def changes(self, since_revision: int = 0, space: str | None = None) -> Iterator[Change]:
+        """Everybody changed or erased after a revision, oldest change first, with their sketches of `space`.
+
+        Take `revision()` first, and pass it the next time. Whoever changes during the stream comes again.
+        """
+        while True:
+            with self.session() as session:
+                rows = session.sql.execute(
+                    "SELECT changed, slot, id, wrapped, roster FROM people JOIN keys USING (slot) "
+                    f"WHERE changed > ? ORDER BY changed LIMIT {_BATCH}",
+                    (since_revision,),
+                ).fetchall()
+                slots = json.dumps([row[1] for row in rows if space is not None])
+                query = "SELECT template, sketch FROM json_each(?) AS wanted CROSS JOIN sketches ON slot = wanted.value"
+                sketches = dict(session.sql.execute(query, (slots,)))
+            if not rows:
+                return
+            for revision, _, person_id, wrapped, roster in rows:
+                if roster is None:
+                    yield Change(person_id, revision, erased=True)
+                    continue
+                sealer = Sealer(session.unwrap(person_id, wrapped))
+                entries = [
+                    TemplateEntry(name, pattern, _open_sketch(sealer, sketches.get(name), f"sketch {name} {space}"))
+                    for name, pattern in _decode_roster(sealer.unseal(roster, f"roster {person_id}"))
+                ]
+                yield Change(person_id, revision, False, tuple(entries))
+            since_revision = rows[-1][0]
+
+    def _roster(self, session: Session, owner: Owner) -> list[tuple[str, int]]:
+        (roster,) = session.sql.execute("SELECT roster FROM people WHERE slot = ?", (owner.slot,)).fetchone()
+        return _decode_roster(owner.sealer.unseal(roster, f"roster {owner.id}"))
+
+    def _person_where(self, column: str, value: object) -> Person | None:
+        with self.session() as session:
+            row = session.sql.execute(f"{_PEOPLE} WHERE {column} = ? AND record IS NOT NULL", (value,)).fetchone()
+        return _open_person(session, *row) if row else None
+
+    def _people_with(self, ids: list[str]) -> list[Person]:
+        with self.session() as session:
+            query = f"{_PEOPLE} WHERE id = ? AND record IS NOT NULL"
+            return [_open_person(session, *row) for who in ids for row in session.sql.execute(query, (who,))]
+
+    def _schedules_where(self, condition: str, *values: object) -> list[Schedule]:
+        with self.session() as session:
+            rows = session.sql.execute(f"SELECT tag, record FROM schedules WHERE {condition}", values).fetchall()
+        return [
+            msgspec.msgpack.decode(self._common.unseal(record, f"schedule {tag.hex()}"), type=Schedule)
+            for tag, record in rows
+        ]
+
+    @contextmanager
+    def _current_directory(self) -> Iterator[Directory]:
+        """Up to date with what is committed. A transaction's own changes stay out, since they may be undone."""
+        with self._directory_lock:
+            with self.database.aside(), self.session() as session:
+                if session.header.revision > self._directory.revision:
+                    rows = session.sql.execute(f"{_PEOPLE} WHERE changed > ?", (self._directory.revision,))
+                    changes = ((row[0], row[2] and _open_person(session, *row)) for row in rows)
+                    self._directory.update(changes, session.header.revision)
+            yield self._directory
+
+
+def _open_person(session: Session, person_id: str, wrapped: bytes, record: bytes) -> Person:
+    return _decode_person(Sealer(session.unwrap(person_id, wrapped)).unseal(record, f"person {person_id}"))
+
+
+def _open_sketch(sealer: Sealer, sealed: bytes | None, context: str) -> bytes | None:
+    if sealed is not None:
+        with suppress(DamagedError):  # of another space, or damaged: either way the index makes it again
+            return sealer.unseal(sealed, context)
+    return None

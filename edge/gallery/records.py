@@ -1,0 +1,227 @@
+"""What a gallery holds. The field names are part of the stored format: add fields with defaults, rename none."""
+
+import math
+import re
+import secrets
+import unicodedata
+from datetime import date, datetime, time, timedelta, timezone, tzinfo
+
+import msgspec
+import numpy as np
+from msgspec.structs import force_setattr
+from numpy.typing import ArrayLike, NDArray
+
+from edge.bundle.patterns import BLOCKS, CLEAR
+from edge.errors import GalleryError
+
+MAX_TEXT = 200
+MAX_NOTE = 2000
+MAX_GROUPS = 256
+MAX_TEMPLATES = 100
+MAX_CROP_BYTES = 1 << 20
+
+_ID = re.compile(r"[0-9a-f]{32}")
+_CARD = re.compile(r"(?:([0-9]{1,20})\s*/\s*)?([0-9]{1,20})")
+# Control codes, halves of surrogate pairs, and the overrides that make text read backwards.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
+
+
+def new_id() -> str:
+    return secrets.token_hex(16)
+
+
+def utc_now() -> datetime:
+    return datetime.now(timezone.utc)
+
+
+def clean_text(text: str, what: str, limit: int = MAX_TEXT) -> str:
+    """One line in NFC, with single spaces, so that the same words compare equal however they were typed."""
+    text = " ".join(unicodedata.normalize("NFC", text).split())
+    if not 0 < len(text) <= limit:
+        raise GalleryError(f"{what} must have 1 to {limit} characters, got {len(text)}")
+    if found := _UNPRINTABLE.search(text):
+        raise GalleryError(f"{what} holds the unprintable character U+{ord(found.group()):04X}")
+    return text
+
+
+def card_value(text: str) -> int:
+    """A card's data bits as one number: `123/45678` and `8106606` are the same card."""
+    match = _CARD.fullmatch(text.strip())
+    if match is None:
+        raise GalleryError("a card is written as facility/number, such as 123/45678, or as one decimal number")
+    facility, number = match.groups()
+    if facility is not None and int(number) >> 16:
+        raise GalleryError("the number after a card's facility code can be at most 65535")
+    return int(facility or 0) << 16 | int(number)
+
+
+def parse_moment(text: str, *, end: bool = False, zone: tzinfo | None = None) -> datetime:
+    """Read an ISO date or time, by default in this machine's zone. With `end`, a bare date includes that day."""
+    text = text.strip()
+    try:
+        if len(text) <= len("2030-12-31"):
+            moment = datetime.combine(date.fromisoformat(text), time())
+            moment += timedelta(days=end)
+        else:
+            moment = datetime.fromisoformat(re.sub("Z$", "+00:00", text))  # Python 3.10 does not read the Z
+        return moment.replace(tzinfo=moment.tzinfo or zone).astimezone(timezone.utc)
+    except (ValueError, OverflowError):
+        raise GalleryError(
+            f"{text[:40]!r} is not a date before 9999-12-31, written as 2030-12-31 or 2030-12-31T18:00+01:00"
+        ) from None
+
+
+def _check_id(identifier: str) -> None:
+    if not _ID.fullmatch(identifier):
+        raise GalleryError(f"an id is 32 hexadecimal digits, got {identifier[:40]!r}")
+
+
+def _in_utc(record: msgspec.Struct, *fields: str) -> None:
+    for field in fields:
+        if (moment := getattr(record, field)) is not None:
+            if not isinstance(moment, datetime) or moment.utcoffset() is None:
+                raise GalleryError(f"{field} must be a time with a zone, got {moment}")
+            force_setattr(record, field, moment.astimezone(timezone.utc))
+
+
+class Consent(msgspec.Struct, frozen=True, kw_only=True):
+    given_at: datetime
+    reference: str | None = None  # where the proof is: a form's number, the notice's version
+    withdrawn_at: datetime | None = None
+
+    def __post_init__(self) -> None:
+        _in_utc(self, "given_at", "withdrawn_at")
+        if self.reference is not None:
+            force_setattr(self, "reference", clean_text(self.reference, "a consent reference", MAX_NOTE))
+
+
+class Person(msgspec.Struct, frozen=True, kw_only=True):
+    """Checked and normalised when made. Change one with `replace`, then `Gallery.update_person`."""
+
+    id: str = msgspec.field(default_factory=new_id)
+    name: str
+    external_id: str | None = None  # the site's own, such as "007"; unique
+    card: str | None = None  # unique
+    groups: tuple[str, ...] = ()
+    valid_from: datetime | None = None
+    valid_until: datetime | None = None  # the first moment that is no longer valid
+    schedule: str | None = None  # None is at all hours
+    consent: Consent | None = None
+    retain_until: datetime | None = None  # erased from this moment on
+    suspended: bool = False
+    long_unlock: bool = False  # the door stays unlocked for its longer time
+    enrolled_at: datetime = msgspec.field(default_factory=utc_now)
+    revision: int = 0  # counts the stored changes to this record
+
+    def __post_init__(self) -> None:
+        _check_id(self.id)
+        force_setattr(self, "name", clean_text(self.name, "a name"))
+        for field, what in (("external_id", "an external id"), ("card", "a card"), ("schedule", "a schedule's name")):
+            if (text := getattr(self, field)) is not None:
+                force_setattr(self, field, clean_text(text, what))
+        if self.card is not None:
+            card_value(self.card)
+        if isinstance(self.groups, str) or len(self.groups) > MAX_GROUPS:
+            raise GalleryError(f"groups are a list of at most {MAX_GROUPS} names")
+        force_setattr(self, "groups", tuple(dict.fromkeys(clean_text(group, "a group") for group in self.groups)))
+        _in_utc(self, "valid_from", "valid_until", "retain_until", "enrolled_at")
+        if self.valid_from and self.valid_until and self.valid_until <= self.valid_from:
+            raise GalleryError("the validity ends before it begins")
+
+    def replace(self, **changes: object) -> "Person":
+        return Person(**{**msgspec.structs.asdict(self), **changes})  # type: ignore[arg-type]
+
+
+class Template(msgspec.Struct, frozen=True, kw_only=True):
+    """One face: the trunk's last map, a byte a value."""
+
+    id: str = msgspec.field(default_factory=new_id)
+    data: bytes
+    shape: tuple[int, ...]
+    scale: float
+    pattern: int = CLEAR  # the blocks that were covered in the photo
+    quality: float = 1.0
+    crop: bytes | None = None  # the aligned face as an image file; stored only if the gallery keeps crops
+    source_digest: str | None = None  # of the photo, so that an import can be run again
+    created_at: datetime = msgspec.field(default_factory=utc_now)
+
+    def __post_init__(self) -> None:
+        _check_id(self.id)
+        if len(self.data) != math.prod(self.shape):
+            raise GalleryError(f"a map of shape {self.shape} cannot have {len(self.data)} values")
+        if not (0 < self.scale < math.inf and math.isfinite(self.quality)):
+            raise GalleryError("a template's scale must be positive, and its scale and quality finite")
+        if not 0 <= self.pattern < 1 << BLOCKS:
+            raise GalleryError(f"a pattern is 0 to {(1 << BLOCKS) - 1}, got {self.pattern}")
+        if self.crop is not None and (not isinstance(self.crop, bytes) or len(self.crop) > MAX_CROP_BYTES):
+            raise GalleryError(f"a crop is an encoded image of at most {MAX_CROP_BYTES} bytes")
+
+    @classmethod
+    def from_map(
+        cls,
+        float_map: ArrayLike,
+        *,
+        pattern: int = CLEAR,
+        quality: float = 1.0,
+        crop: bytes | None = None,
+        source_digest: str | None = None,
+    ) -> "Template":
+        values = np.asarray(float_map, np.float32)
+        scale = float(np.abs(values).max(initial=0)) / 127
+        if not 1e-30 < scale < math.inf:
+            raise GalleryError("a face's map is empty or not finite")
+        return cls(
+            data=np.rint(values / scale).astype(np.int8).tobytes(),
+            shape=values.shape,
+            scale=scale,
+            pattern=int(pattern),
+            quality=float(quality),
+            crop=crop,
+            source_digest=source_digest,
+        )
+
+    @property
+    def values(self) -> NDArray[np.int8]:
+        """A read-only view of the stored bytes."""
+        return np.frombuffer(self.data, np.int8).reshape(self.shape)
+
+    @property
+    def map(self) -> NDArray[np.float32]:
+        return self.values * np.float32(self.scale)
+
+    def __repr__(self) -> str:
+        return f"Template(id={self.id!r})"  # biometrics stay out of logs and tracebacks
+
+
+class TemplateEntry(msgspec.Struct, frozen=True, gc=False):
+    """What the index needs to know of a template without reading its map."""
+
+    id: str
+    pattern: int
+    sketch: bytes | None = None
+
+
+class Change(msgspec.Struct, frozen=True, gc=False):
+    """A person as they are now. It replaces all that was known of them."""
+
+    person_id: str
+    revision: int  # the gallery's, when this person last changed
+    erased: bool
+    templates: tuple[TemplateEntry, ...] = ()
+
+
+class JournalEntry(msgspec.Struct, frozen=True, kw_only=True):
+    """An administrative change, on its way to the audit log."""
+
+    sequence: int  # rises, with a gap after a lost gallery is restored
+    at: datetime
+    action: str  # such as "person_added"
+    actor: str
+    person_id: str | None = None
+    details: dict[str, object] = {}  # nothing personal
+    sealed: bytes | None = None  # personal details and the note: a JSON object for `unseal_for(person_id, ...)`
+
+
+class Page(msgspec.Struct, frozen=True):
+    people: list[Person]
+    total: int  # on all pages

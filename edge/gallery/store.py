@@ -1,0 +1,309 @@
+"""The gallery, and every change that can be made to it. A call that returns has reached the disk."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from pathlib import Path
+
+import msgspec
+from msgspec.msgpack import encode
+from msgspec.structs import replace
+
+from edge.errors import GalleryError
+from edge.gallery import database, schema
+from edge.gallery.crypto import KEY_BYTES, WRAPPED_KEY_BYTES, Sealer, new_key
+from edge.gallery.files import locked, make_private_folder
+from edge.gallery.keys import KeyFile, fingerprint
+from edge.gallery.reader import GalleryReader
+from edge.gallery.records import MAX_TEMPLATES, Person, Template, card_value, new_id, utc_now
+from edge.gallery.schedules import Schedule
+from edge.gallery.vault import Owner, Session, UnknownPersonError, wrapper
+
+
+class ConflictError(GalleryError):
+    """The record changed since it was read, or its id, card or external id is taken."""
+
+
+class Gallery(GalleryReader):
+    """Safe to share between threads, and to open from several processes. Do not carry one across a fork."""
+
+    @classmethod
+    def open(cls, folder: Path, *, key_file: Path | None = None, feature_space: str | None = None) -> "Gallery":
+        """With `feature_space`, every call fails while the gallery holds faces from another trunk."""
+        return cls(folder, key_file, feature_space)
+
+    @classmethod
+    def open_or_create(
+        cls, folder: Path, feature_space: str, *, key_file: Path | None = None, keep_crops: bool = False
+    ) -> "Gallery":
+        """`keep_crops` applies to a new gallery only."""
+        folder = Path(folder)
+        if not cls.exists(folder):
+            gallery_id = new_id()
+            keys = KeyFile(key_file, gallery_id, folder)
+            make_private_folder(folder)
+            with locked(folder):
+                if not cls.exists(folder):
+                    master = keys.add()
+                    secret = wrapper(master).seal(new_key(), f"secret {gallery_id}")
+                    header = schema.Header(gallery_id, fingerprint(master), secret, feature_space, keep_crops, new_id())
+                    database.create(folder / schema.FILE_NAME, header)
+        return cls(folder, key_file, feature_space)
+
+    @staticmethod
+    def exists(folder: Path) -> bool:
+        return (Path(folder) / schema.FILE_NAME).exists()
+
+    def __enter__(self) -> "Gallery":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def add_person(
+        self, person: Person, templates: Sequence[Template] = (), *, note: str | None = None, key: bytes | None = None
+    ) -> Person:
+        """Returns the record as stored. `key` is for a copy of somebody from another gallery: see `person_key`."""
+        if key is not None and len(key) != KEY_BYTES:
+            raise GalleryError(f"a person's key has {KEY_BYTES} bytes, got {len(key)}")
+        key = key or new_key()
+        person = person.replace(revision=max(person.revision, 1))
+        with self.session(write=True) as session:
+            sql, wrapped = session.sql, session.master.seal(key, f"key {person.id}")
+            known = sql.execute("SELECT slot, erased, record FROM people WHERE id = ?", (person.id,)).fetchone()
+            if known is None:
+                slot = sql.execute("INSERT INTO keys (wrapped) VALUES (?)", (wrapped,)).lastrowid
+                sql.execute("INSERT INTO people (slot, id, changed) VALUES (?, ?, 0)", (slot, person.id))
+            elif known[1] or known[2]:
+                raise ConflictError(f"the id {person.id} {'was erased for good' if known[1] else 'is taken'}")
+            else:
+                slot = known[0]
+                sql.execute("UPDATE keys SET wrapped = ? WHERE slot = ?", (wrapped, slot))
+            assert slot is not None
+            owner = Owner(person.id, slot, Sealer(key))
+            self._write_person(session, owner, person)
+            self._write_templates(session, owner, [], templates)
+            self.log(session, "person_added", owner, {"name": person.name, **_summary(templates)}, note)
+        return person
+
+    def update_person(self, person: Person, *, note: str | None = None) -> Person:
+        """Store an edited record, unless somebody else has changed it since it was read."""
+        with self.session(write=True) as session:
+            owner, stored = session.owner(person.id), self.person(person.id)
+            assert stored is not None
+            if stored.revision != person.revision:
+                raise ConflictError(f"{stored.name} was changed by somebody else meanwhile; read the record again")
+            person = person.replace(revision=stored.revision + 1)
+            before, after = msgspec.to_builtins(stored), msgspec.to_builtins(person)
+            edits = {field: [before[field], after[field]] for field in after if before[field] != after[field]}
+            del edits["revision"]
+            if not edits:
+                return stored
+            self._write_person(session, owner, person)
+            action = "person_updated"
+            if "suspended" in edits:
+                action = "person_suspended" if person.suspended else "person_reinstated"
+            self.log(session, action, owner, {"name": person.name, "changes": edits}, note)
+        return person
+
+    def add_templates(self, person_id: str, templates: Sequence[Template], *, note: str | None = None) -> None:
+        with self.session(write=True) as session:
+            owner = session.owner(person_id)
+            self._write_templates(session, owner, self._roster(session, owner), templates)
+            self.log(session, "templates_added", owner, _summary(templates), note)
+
+    def remove_template(self, template_id: str, *, note: str | None = None) -> None:
+        with self.session(write=True) as session:
+            query = "SELECT people.id FROM templates JOIN people USING (slot) WHERE templates.id = ?"
+            row = session.sql.execute(query, (template_id,)).fetchone() if template_id.isascii() else None
+            if row is None:
+                raise GalleryError(f"no template has the id {template_id[:64]!r}")
+            owner = session.owner(row[0])
+            session.sql.execute("DELETE FROM templates WHERE id = ?", (template_id,))
+            session.sql.execute("DELETE FROM sketches WHERE slot = ? AND template = ?", (owner.slot, template_id))
+            kept = [entry for entry in self._roster(session, owner) if entry[0] != template_id]
+            self._write_templates(session, owner, kept, [])
+            session.mark_deletion()
+            self.log(session, "template_removed", owner, {"templates": [template_id]}, note)
+
+    def erase(self, person_id: str, *, reason: str = "removed", for_good: bool = True) -> None:
+        """Destroy the person's key and all under it. `reason` outlives them in the log, so it names nobody.
+
+        Unless `for_good`, the id may be added again, as when a fleet's door stops admitting somebody for a while.
+        """
+        with self.session(write=True) as session:
+            query = "SELECT slot FROM people WHERE id = ? AND record IS NOT NULL"  # no key: a damaged record can go
+            row = session.sql.execute(query, (person_id,)).fetchone() if person_id.isascii() else None
+            if row is None:
+                raise UnknownPersonError(person_id)
+            session.sql.execute("UPDATE keys SET wrapped = ? WHERE slot = ?", (bytes(WRAPPED_KEY_BYTES), row[0]))
+            for table in ("templates", "sketches", "state"):
+                session.sql.execute(f"DELETE FROM {table} WHERE slot = ?", row)
+            session.sql.execute(
+                "REPLACE INTO people (slot, id, changed, erased) VALUES (?, ?, ?, ?)",
+                (row[0], person_id, session.next_revision(), for_good),
+            )
+            session.mark_deletion()
+            self.log(session, "person_erased", person_id, {"reason": reason})
+
+    def due_for_purge(self, now: datetime | None = None) -> list[Person]:
+        now = now or utc_now()
+        with self.session() as session:
+            rows = session.sql.execute("SELECT id FROM people WHERE purge_day <= ?", (_day(now),)).fetchall()
+            people = self._people_with([person_id for (person_id,) in rows])
+        return [person for person in people if person.retain_until and person.retain_until <= now]
+
+    def purge_due(self, now: datetime | None = None) -> list[str]:
+        """Erase those whose retention has passed, and return their ids. Call it only while the clock is trusted."""
+        if not self.due_for_purge(now):  # the usual case takes no write lock
+            self.finish_erasure(wait=False)
+            return []
+        with self.transaction():
+            due = [person.id for person in self.due_for_purge(now)]
+            for person_id in due:
+                self.erase(person_id, reason="retention_passed")
+        return due
+
+    def person_key(self, person_id: str) -> bytes:
+        """For a fleet to wrap for its doors. A stored copy of it defeats erasure."""
+        with self.session() as session:
+            query = "SELECT wrapped FROM keys WHERE slot = ?"
+            return session.unwrap(person_id, *session.sql.execute(query, (session.owner(person_id).slot,)).fetchone())
+
+    def put_schedule(self, schedule: Schedule) -> Schedule:
+        """Add it, or replace the one of its name. A revision other than 0 must be the stored one."""
+        with self.session(write=True) as session:
+            stored = self._schedules_where("tag = ?", self._tag("schedule", schedule.name))
+            revision = stored[0].revision if stored else 0
+            if stored and schedule.revision not in (0, revision):
+                raise ConflictError(f"the schedule {schedule.name!r} was changed by somebody else meanwhile")
+            schedule = replace(schedule, revision=revision + 1)
+            self._write_schedule(session, schedule, removed=False)
+            windows = [str(window) for window in schedule.windows]
+            self.log(session, "schedule_set", None, {"name": schedule.name, "zone": schedule.zone, "windows": windows})
+        return schedule
+
+    def remove_schedule(self, name: str) -> None:
+        with self.session(write=True) as session:
+            if (schedule := self.schedule(name)) is None:
+                raise GalleryError(f"there is no schedule called {name!r}")
+            query = "SELECT count(*) FROM people WHERE schedule_tag = ?"
+            if users := session.sql.execute(query, (self._tag("schedule", schedule.name),)).fetchone()[0]:
+                raise ConflictError(f"the schedule {name!r} is in use (people: {users}); give them another first")
+            self._write_schedule(session, replace(schedule, windows=(), revision=schedule.revision + 1), removed=True)
+            self.log(session, "schedule_removed", None, {"name": schedule.name})
+
+    def set_keep_crops(self, keep: bool) -> None:
+        """Turning it off deletes the crops that were kept."""
+        with self.session(write=True) as session:
+            session.sql.execute("UPDATE gallery SET keep_crops = ?", (keep,))
+            if not keep:
+                session.sql.execute("UPDATE templates SET crop = NULL WHERE crop IS NOT NULL")
+                session.mark_deletion()
+            self.log(session, "keep_crops_set", None, {"keep_crops": keep})
+
+    def save_sketches(self, space: str, sketches: Mapping[str, bytes] | Iterable[tuple[str, bytes]]) -> None:
+        """Cache a sketch for each template id, in place of any other. Not a change: the revision stays."""
+        query = "SELECT slot, p.id, wrapped FROM templates AS t JOIN people AS p USING (slot) JOIN keys USING (slot)"
+        pairs = dict(sketches)
+        with self.session(write=True) as session:
+            for name, sketch in pairs.items():
+                for slot, person_id, wrapped in session.sql.execute(f"{query} WHERE t.id = ?", (name,)).fetchall():
+                    sealed = Sealer(session.unwrap(person_id, wrapped)).seal(sketch, f"sketch {name} {space}")
+                    session.sql.execute("REPLACE INTO sketches VALUES (?, ?, ?)", (slot, name, sealed))
+
+    def swap_templates(
+        self,
+        feature_space: str,
+        templates: Iterable[tuple[str, Sequence[Template]]],
+        *,
+        expected_revision: int | None = None,
+    ) -> None:
+        """Move to another trunk, all or nothing: each person's id with all their new templates.
+
+        Everybody who has templates must be named. The iterable may read this gallery as it goes. If the templates
+        were made beforehand, pass the revision that they were made from.
+        """
+        with self.session(write=True) as session:
+            if expected_revision not in (None, session.header.revision):
+                raise ConflictError("the gallery changed while it was being re-embedded; run it again")
+            waiting = {slot for (slot,) in session.sql.execute("SELECT DISTINCT slot FROM templates")}
+            session.sql.execute("UPDATE gallery SET map_size = NULL")
+            session.sql.execute("DELETE FROM sketches")
+            for person_id, replacements in templates:
+                owner = session.owner(person_id)
+                waiting.discard(owner.slot)
+                session.sql.execute("DELETE FROM templates WHERE slot = ?", (owner.slot,))
+                self._write_templates(session, owner, [], replacements)
+            if waiting:
+                raise GalleryError(f"nothing was changed: {len(waiting)} people got no templates for the new trunk")
+            session.sql.execute("UPDATE gallery SET feature_space = ?, generation = ?", (feature_space, new_id()))
+            session.mark_deletion()
+            self.log(session, "re_embedded", None, {"from": session.header.feature_space, "to": feature_space})
+        if self._expected_space is not None:
+            self._expected_space = feature_space
+            self.finish_erasure()
+
+    def _write_person(self, session: Session, owner: Owner, person: Person) -> None:
+        if person.schedule and self.schedule(person.schedule) is None:
+            raise GalleryError(f"there is no schedule called {person.schedule!r}; see `facelatch gallery schedule`")
+        if person.card and (holder := self.person_by_card(person.card)) and holder.id != person.id:
+            raise ConflictError(f"that card belongs to {holder.name} ({holder.id})")
+        if person.external_id and (holder := self.person_by_external_id(person.external_id)) and holder.id != person.id:
+            raise ConflictError(f"the external id {person.external_id!r} belongs to {holder.name} ({holder.id})")
+        session.sql.execute(
+            "UPDATE people SET card_tag = ?, external_tag = ?, schedule_tag = ?, purge_day = ?, record = ?, changed = ? "
+            "WHERE slot = ?",
+            (
+                *self.lookup_columns(person),
+                owner.sealer.seal(encode(person), f"person {person.id}"),
+                session.next_revision(),
+                owner.slot,
+            ),
+        )
+
+    def lookup_columns(self, person: Person) -> tuple[bytes | None, bytes | None, bytes | None, int | None]:
+        """What is stored beside the sealed record to find it by."""
+        return (
+            self._tag("card", person.card and card_value(person.card)),
+            self._tag("external", person.external_id),
+            self._tag("schedule", person.schedule),
+            _day(person.retain_until) if person.retain_until else None,
+        )
+
+    def _write_templates(
+        self, session: Session, owner: Owner, kept: list[tuple[str, int]], added: Sequence[Template]
+    ) -> None:
+        if len(kept) + len(added) > MAX_TEMPLATES:
+            raise GalleryError(f"a person can have at most {MAX_TEMPLATES} templates")
+        sql, seal = session.sql, owner.sealer.seal
+        for template in added:
+            sql.execute("UPDATE gallery SET map_size = ? WHERE map_size IS NULL", (len(template.data),))
+            if (size := sql.execute("SELECT map_size FROM gallery").fetchone()[0]) != len(template.data):
+                raise GalleryError(f"this gallery's maps have {size} values, got one of {len(template.data)}")
+            record = seal(encode(replace(template, crop=None)), f"template {template.id}")
+            crop = seal(template.crop, f"crop {template.id}") if template.crop and session.header.keep_crops else None
+            row = (template.id, owner.slot, record, crop)
+            if not sql.execute("INSERT OR IGNORE INTO templates VALUES (?, ?, ?, ?)", row).rowcount:
+                raise ConflictError(f"the template {template.id} is in the gallery already")
+        roster = seal(encode(kept + [(template.id, template.pattern) for template in added]), f"roster {owner.id}")
+        revision = session.next_revision()
+        sql.execute("UPDATE people SET roster = ?, changed = ? WHERE slot = ?", (roster, revision, owner.slot))
+
+    def _write_schedule(self, session: Session, schedule: Schedule, *, removed: bool) -> None:
+        tag = self._tag("schedule", schedule.name)
+        assert tag is not None
+        record = self._common.seal(encode(schedule), f"schedule {tag.hex()}")
+        session.sql.execute(
+            "REPLACE INTO schedules VALUES (?, ?, ?, ?)", (tag, session.next_revision(), removed, record)
+        )
+
+
+def _day(moment: datetime) -> int:
+    return int(moment.timestamp() // 86_400)
+
+
+def _summary(templates: Sequence[Template]) -> dict[str, object]:
+    return {
+        "templates": [template.id for template in templates],
+        "patterns": [template.pattern for template in templates],
+    }

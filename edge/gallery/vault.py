@@ -1,0 +1,294 @@
+"""The gallery's lowest layer: its keys, its transactions and the journal that each change is written to."""
+
+import getpass
+import os
+import sqlite3
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from edge.errors import GalleryError
+from edge.gallery import schema
+from edge.gallery.crypto import DamagedError, Sealer, derive
+from edge.gallery.database import Database
+from edge.gallery.keys import KeyFile, fingerprint
+from edge.gallery.records import MAX_NOTE, JournalEntry, clean_text, utc_now
+
+_SCRUB_WAIT_MS = 5000
+
+
+class UnknownPersonError(GalleryError):
+    """Nobody has this id, or they were erased."""
+
+    def __init__(self, person_id: str) -> None:
+        super().__init__(f"nobody in the gallery has the id {person_id[:64]!r}")
+
+
+def wrapper(master: bytes) -> Sealer:
+    return Sealer(derive(master, "wrap"))
+
+
+class Owner(NamedTuple):
+    """A person's place in the tables, and their key."""
+
+    id: str
+    slot: int
+    sealer: Sealer
+
+
+class Session(NamedTuple):
+    """One transaction, with the master key that fits what it sees."""
+
+    sql: sqlite3.Connection
+    header: schema.Header
+    master: Sealer
+
+    def unwrap(self, person_id: str, wrapped: bytes) -> bytes:
+        return self.master.unseal(wrapped, f"key {person_id}")
+
+    def find(self, person_id: str) -> Owner | None:
+        query = "SELECT slot, wrapped FROM people JOIN keys USING (slot) WHERE id = ? AND record IS NOT NULL"
+        row = self.sql.execute(query, (person_id,)).fetchone() if person_id.isascii() else None
+        return Owner(person_id, row[0], Sealer(self.unwrap(person_id, row[1]))) if row else None
+
+    def owner(self, person_id: str) -> Owner:
+        if (owner := self.find(person_id)) is None:
+            raise UnknownPersonError(person_id)
+        return owner
+
+    def next_revision(self) -> int:
+        self.sql.execute("UPDATE gallery SET revision = revision + 1")
+        return self.sql.execute("SELECT revision FROM gallery").fetchone()[0]
+
+    def mark_deletion(self) -> None:
+        """Have the write-ahead log emptied once this transaction is over."""
+        self.sql.execute("UPDATE gallery SET deleted_at = ?", (self.next_revision(),))
+
+    def rewrap(self, master: bytes) -> None:
+        """Put the gallery's secret and every person's key under another master key."""
+        new = wrapper(master)
+        rows = self.sql.execute("SELECT slot, id, wrapped FROM people JOIN keys USING (slot) WHERE record IS NOT NULL")
+        keys = [(new.seal(self.unwrap(who, wrapped), f"key {who}"), slot) for slot, who, wrapped in rows.fetchall()]
+        self.sql.executemany("UPDATE keys SET wrapped = ? WHERE slot = ?", keys)
+        context = f"secret {self.header.id}"
+        secret = new.seal(self.master.unseal(self.header.secret, context), context)
+        self.sql.execute("UPDATE gallery SET key_fingerprint = ?, secret = ?", (fingerprint(master), secret))
+
+
+def read_header(sql: sqlite3.Connection) -> schema.Header:
+    row = sql.execute("SELECT * FROM gallery").fetchone()
+    if row is None:
+        raise DamagedError("the gallery has lost its header; run `facelatch gallery restore`")
+    return schema.Header(*row)
+
+
+class _Attribution(threading.local):
+    actor: str | None = None
+    note: str | None = None
+
+
+class Vault:
+    def __init__(self, folder: Path, key_file: Path | None = None, feature_space: str | None = None) -> None:
+        self.folder = Path(folder)
+        self.actor = _login_name()  # whom the journal names, unless a transaction names another
+        self._expected_space = feature_space
+        self._attribution = _Attribution()
+        self._masters: dict[str, Sealer] = {}
+        self.database = Database(self.folder / schema.FILE_NAME)
+        try:
+            with self.database.connection() as sql:
+                self.id = read_header(sql).id
+            self.key_file = KeyFile(key_file, self.id, self.folder)
+            with self.session() as session:
+                self._secret = session.master.unseal(session.header.secret, f"secret {self.id}")
+        except BaseException:
+            self.close()
+            raise
+        self._common = Sealer(derive(self._secret, "common"))
+
+    def close(self) -> None:
+        self.database.close()
+
+    @property
+    def feature_space(self) -> str:
+        return self._header().feature_space
+
+    @property
+    def keep_crops(self) -> bool:
+        return bool(self._header().keep_crops)
+
+    def revision(self) -> int:
+        """Rises with every change from any process, a restore included. Cheap enough to ask at every frame."""
+        return self._header().revision
+
+    def generation(self) -> str:
+        """Differs after a restore or a re-embedding. `changes` reports both too."""
+        return self._header().generation
+
+    @contextmanager
+    def session(self, *, write: bool = False) -> Iterator[Session]:
+        """The tables themselves, for this package. Other code uses `transaction` and `snapshot`."""
+        outermost = not self.database.in_transaction
+        with self.database.transaction(write=write) as sql:
+            header = self._checked(read_header(sql))
+            yield Session(sql, header, self._master(header.key_fingerprint))
+        if write and outermost:
+            # The change is committed, so this must not report a failure; `erasure_pending` does.
+            with suppress(GalleryError, OSError):
+                self.finish_erasure(wait=header.deleted_at <= header.scrubbed_at)
+
+    @contextmanager
+    def transaction(self, *, actor: str | None = None, note: str | None = None) -> Iterator[None]:
+        """Commit this thread's changes together or not at all. Other writers wait, so keep it short."""
+        current = self._attribution
+        before = current.actor, current.note
+        try:
+            current.actor = clean_text(actor, "an actor") if actor else current.actor
+            current.note = note or current.note
+            with self.session(write=True):
+                yield
+        finally:
+            current.actor, current.note = before
+
+    @contextmanager
+    def snapshot(self) -> Iterator[None]:
+        """Have this thread's reads see one moment. It delays erasures, so keep it short."""
+        with self.session():
+            yield
+
+    @property
+    def erasure_pending(self) -> bool:
+        """Whether deleted bytes may still be on disk, because a reader or a crash got in the way."""
+        header = self._header()
+        return header.deleted_at > header.scrubbed_at
+
+    def finish_erasure(self, *, wait: bool = True) -> bool:
+        """List erased people beside the key and empty the write-ahead log. Every write tries this."""
+        header = self._header()
+        if header.deleted_at <= header.scrubbed_at:
+            return True
+        if self.database.in_transaction:
+            return False
+        with self.database.connection() as sql:
+            rows = sql.execute("SELECT id FROM people WHERE changed > ? AND erased", (header.scrubbed_at,)).fetchall()
+        emptied = self.database.empty_log(_SCRUB_WAIT_MS if wait else 0)
+        self.key_file.record_erasures(person_id for (person_id,) in rows)
+        if emptied:
+            with self.database.transaction(write=True) as sql:
+                sql.execute("UPDATE gallery SET scrubbed_at = max(scrubbed_at, ?)", (header.revision,))
+        return emptied
+
+    def rotate_key(self) -> None:
+        """The file holds both keys until the gallery has moved, so a crash at any point leaves one that fits."""
+        if self.database.in_transaction:
+            raise RuntimeError("a key cannot be rotated inside a transaction")
+        with self.session(write=True) as session:
+            session.rewrap(self.key_file.add())
+            session.mark_deletion()
+            self.log(session, "key_rotated")
+        with self.session(write=True) as session:  # the lock keeps another rotation out
+            self.key_file.retire_all_but(self.key_file.find(session.header.key_fingerprint))
+
+    def subkey(self, purpose: str) -> bytes:
+        """32 secret bytes that stay the same through rotations and restores."""
+        return derive(self._secret, f"subkey {purpose}")
+
+    def seal_for(self, person_id: str, plain: bytes) -> bytes:
+        """Encrypt so that erasing the person makes it unreadable. Raises UnknownPersonError."""
+        with self.session() as session:
+            return session.owner(person_id).sealer.seal(plain, f"data of {person_id}")
+
+    def unseal_for(self, person_id: str, sealed: bytes) -> bytes | None:
+        """None once the person's key is gone. Raises DamagedError if the bytes were altered."""
+        with self.session() as session:
+            owner = session.find(person_id)
+        return owner.sealer.unseal(sealed, f"data of {person_id}") if owner else None
+
+    def state(self, name: str, *, person_id: str | None = None) -> bytes | None:
+        with self.session() as session:
+            slot, sealer = self._state_owner(session, person_id)
+            row = session.sql.execute("SELECT value FROM state WHERE slot = ? AND name = ?", (slot, name)).fetchone()
+        return sealer.unseal(row[0], f"state {name}") if row else None
+
+    def set_state(self, name: str, value: bytes, *, person_id: str | None = None) -> None:
+        """Keep a small value in step with the gallery's changes. One that is a person's is erased with them."""
+        with self.session(write=True) as session:
+            slot, sealer = self._state_owner(session, person_id)
+            session.sql.execute(
+                "REPLACE INTO state VALUES (?, ?, ?)", (slot, name, sealer.seal(value, f"state {name}"))
+            )
+
+    def journal(self, since: int = 0, limit: int = -1) -> list[JournalEntry]:
+        """The entries with a sequence number above `since`, oldest first."""
+        with self.database.connection() as sql:
+            query = "SELECT sequence, entry FROM journal WHERE sequence > ? ORDER BY sequence LIMIT ?"
+            rows = sql.execute(query, (since, limit)).fetchall()
+        return [
+            msgspec.msgpack.decode(self._common.unseal(entry, f"journal entry {sequence}"), type=JournalEntry)
+            for sequence, entry in rows
+        ]
+
+    def trim_journal(self, upto: int) -> None:
+        """Forget the entries that the audit log has safely taken, `upto` included."""
+        with self.session(write=True) as session:
+            session.sql.execute("DELETE FROM journal WHERE sequence <= ?", (upto,))
+
+    def log(
+        self,
+        session: Session,
+        action: str,
+        about: Owner | str | None = None,
+        details: Mapping[str, object] | None = None,
+        note: str | None = None,
+    ) -> None:
+        """Details about an `Owner` are sealed under their key; those about a bare id or nobody are not."""
+        facts = dict(details or {})
+        if note := note or self._attribution.note:
+            facts["note"] = clean_text(note, "a note", MAX_NOTE)
+        sealed = None
+        if isinstance(about, Owner):
+            facts, sealed, about = {}, about.sealer.seal(msgspec.json.encode(facts), f"data of {about.id}"), about.id
+        session.sql.execute("UPDATE gallery SET journal_sequence = journal_sequence + 1")
+        (sequence,) = session.sql.execute("SELECT journal_sequence FROM gallery").fetchone()
+        actor = self._attribution.actor or self.actor
+        entry = JournalEntry(
+            sequence=sequence, at=utc_now(), action=action, actor=actor, person_id=about, details=facts, sealed=sealed
+        )
+        blob = self._common.seal(msgspec.msgpack.encode(entry), f"journal entry {sequence}")
+        session.sql.execute("INSERT INTO journal VALUES (?, ?)", (sequence, blob))
+
+    def _tag(self, kind: str, value: object) -> bytes | None:
+        """A keyed hash to look a value up by, without storing it."""
+        return None if value is None else derive(self._secret, f"tag {kind} {value}")[:16]
+
+    def _state_owner(self, session: Session, person_id: str | None) -> tuple[int, Sealer]:
+        return (0, self._common) if person_id is None else session.owner(person_id)[1:]
+
+    def _header(self) -> schema.Header:
+        with self.database.connection() as sql:
+            return self._checked(read_header(sql))
+
+    def _checked(self, header: schema.Header) -> schema.Header:
+        if self._expected_space not in (None, header.feature_space):
+            raise GalleryError(
+                f"the gallery {self.folder} holds faces from another trunk ({header.feature_space[:16]}) than this "
+                f"bundle's ({str(self._expected_space)[:16]}); use its bundle, or run `facelatch gallery re-embed`"
+            )
+        return header
+
+    def _master(self, wanted: str) -> Sealer:
+        if (master := self._masters.get(wanted)) is None:  # first use, or another process has rotated it
+            master = wrapper(self.key_file.find(wanted))
+            self._masters = {**dict(list(self._masters.items())[-1:]), wanted: master}  # a snapshot may need the last
+        return master
+
+
+def _login_name() -> str:
+    try:
+        return os.environ.get("SUDO_USER") or getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return f"uid {os.getuid()}"
