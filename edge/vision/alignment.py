@@ -1,5 +1,7 @@
 """Five-point alignment to the 112x112 ArcFace template."""
 
+import math
+
 import cv2
 import numpy as np
 from numpy.typing import NDArray
@@ -32,20 +34,23 @@ def to_picture(points: NDArray[np.floating], landmarks: NDArray[np.floating]) ->
 
 
 def align(picture: NDArray[np.uint8], landmarks: NDArray[np.floating], out: NDArray[np.uint8]) -> None:
-    """Write the aligned face into `out`, (112, 112, 3); what lies outside the picture is black."""
+    """Write the aligned face into the middle of `out`, 112x112 or larger. Outside the picture is black."""
+    height, width = out.shape[:2]
+    margin = np.array([width - CROP, height - CROP]) / 2
     transform = similarity(landmarks)
-    shrink = 1 / np.hypot(*transform[0, :2])
+    shrink = 1 / math.hypot(*transform[0, :2])
     if shrink > MAX_SHRINK:
-        picture, landmarks = _reduce(picture, landmarks, round(shrink))
+        corners = to_picture(np.array([[-1, -1], [width, -1], [-1, height], [width, height]]) - margin, landmarks)
+        picture, landmarks = _reduce(picture, landmarks, corners, round(shrink))
         transform = similarity(landmarks)
-    cv2.warpAffine(picture, transform, (CROP, CROP), dst=out)
+    transform[:, 2] += margin
+    cv2.warpAffine(picture, transform, (width, height), dst=out)
 
 
 def _reduce(
-    picture: NDArray[np.uint8], landmarks: NDArray[np.floating], factor: int
+    picture: NDArray[np.uint8], landmarks: NDArray[np.floating], corners: NDArray[np.floating], factor: int
 ) -> tuple[NDArray[np.uint8], NDArray[np.floating]]:
-    """Average the face's surroundings down by a whole factor."""
-    corners = to_picture(np.array([[-1.0, -1], [CROP, -1], [-1, CROP], [CROP, CROP]]), landmarks)
+    """Average the region around `corners` down by a whole factor."""
     size = np.array(picture.shape[1::-1])
     left, top = np.clip(corners.min(0), 0, size).astype(int)
     columns, rows = (np.clip(corners.max(0) + factor, 0, size).astype(int) - (left, top)) // factor

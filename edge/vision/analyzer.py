@@ -12,6 +12,7 @@ from edge.errors import BackendError, PictureError
 from edge.vision.alignment import CROP, align
 from edge.vision.detection import Detection, Detector
 from edge.vision.embedding import MaskedHead
+from edge.vision.finding import find_in_frame, find_in_photo
 from edge.vision.occlusion import block_coverage, covered_patterns
 
 
@@ -37,12 +38,12 @@ class Analyzer:
     def find_in_frame(self, frame: NDArray[np.uint8]) -> list[Detection]:
         """One quick pass, for a camera. Faces come largest first."""
         check_picture(frame)
-        return self.detector.detect(frame)
+        return find_in_frame(self.detector, frame)
 
     def find_in_photo(self, photo: NDArray[np.uint8]) -> list[Detection]:
         """For stills, where a face may be tiny or fill the picture. Faces come largest first."""
         check_picture(photo)
-        return self.detector.detect(photo)
+        return find_in_photo(self.detector, photo)
 
     def describe(self, picture: NDArray[np.uint8], detections: Sequence[Detection]) -> list[Face]:
         if not detections:

@@ -1,6 +1,7 @@
-"""Finds faces and their five landmarks."""
+"""One look at a picture through the detector network."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import cv2
@@ -9,10 +10,14 @@ from numpy.typing import NDArray
 
 from edge.backends.base import Runner
 from edge.bundle.manifest import DetectorSettings, Shape
+from edge.errors import BackendError, BundleError
+from edge.vision.alignment import CROP, TEMPLATE, align, to_picture
+from edge.vision.decoders import DECODERS
 
-CELL = 8
-MAX_CANDIDATES = 256
+MAX_CANDIDATES = 512
 MAX_OVERLAP = 0.4  # of the smaller box
+MAX_DRIFT = 20  # aligned pixels: a close look that lands further off has found something else
+_MIRRORED_ORDER = [1, 0, 2, 4, 3]
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,75 +31,88 @@ class Detection:
         return float(self.box[2] * self.box[3])
 
     @property
+    def side(self) -> float:
+        """The side of a square as large as the box."""
+        return math.sqrt(self.area)
+
+    @property
     def centre(self) -> NDArray[np.float32]:
         return self.box[:2] + self.box[2:] / 2
 
 
-def decode_cells(cells: NDArray[np.float32], canvas: Shape, min_score: float) -> NDArray[np.float32]:
-    """Read the starter detector's (15, H/8, W/8) cells."""
-    heat = cells[0]
-    peaks = (heat > np.log(min_score / (1 - min_score))) & (heat >= cv2.dilate(heat, np.ones((3, 3), np.uint8)))
-    rows, columns = np.nonzero(peaks)
-    values = cells[:, rows, columns].T
-    sizes = CELL * np.exp(values[:, 1:3])
-    origins = (np.stack([columns, rows], axis=1) + 0.5) * CELL
-    points = origins[:, None] + values[:, 3:].reshape(-1, 6, 2) * np.sqrt(sizes.prod(1))[:, None, None]
-    scores = 1 / (1 + np.exp(-values[:, :1]))
-    return np.hstack([scores, points[:, 0] - sizes / 2, sizes, points[:, 1:].reshape(-1, 10)], dtype=np.float32)
-
-
-# Each gives rows of score, box and five landmarks, in canvas coordinates where the first pixel's centre is 0.5.
-DECODERS: dict[str, Callable[[NDArray[np.float32], Shape, float], NDArray[np.float32]]] = {"cells": decode_cells}
-
-
 class Detector:
-    def __init__(self, runner: Runner, settings: DetectorSettings, canvases: list[Shape]) -> None:
+    def __init__(self, runner: Runner, settings: DetectorSettings, canvases: Sequence[Shape]) -> None:
+        if settings.decoder not in DECODERS:
+            raise BundleError(f"this release cannot read a {settings.decoder!r} detector; upgrade facelatch")
         self._runner, self._decode, self._min_score = runner, DECODERS[settings.decoder], settings.min_score
-        self._canvases = {shape: np.zeros((1, *shape, 3), np.uint8) for shape in sorted(canvases, key=np.prod)}
+        self._canvases = {shape: np.zeros((1, *shape, 3), np.uint8) for shape in sorted(canvases, key=math.prod)}
+        self.smallest_canvas, *_, self.largest_canvas = [*self._canvases] * 2
 
-    def detect(self, picture: NDArray[np.uint8]) -> list[Detection]:
-        """One pass over the whole picture. Faces come largest first."""
+    def fit(self, picture: NDArray[np.uint8]) -> tuple[Shape, float]:
+        """The cheapest canvas that shows the whole picture largest, and the scale at which it does."""
         height, width = picture.shape[:2]
-        canvas = max(self._canvases, key=lambda shape: min(shape[0] / height, shape[1] / width, 1))
-        return self._scan(picture, canvas, min(canvas[0] / height, canvas[1] / width, 1))
+        scales = {canvas: min(canvas[0] / height, canvas[1] / width, 1) for canvas in self._canvases}
+        return max(scales.items(), key=lambda item: item[1])
 
-    def _scan(self, picture: NDArray[np.uint8], shape: Shape, scale: float) -> list[Detection]:
+    def scan(
+        self, picture: NDArray[np.uint8], shape: Shape, scale: float, origin: tuple[int, int] = (0, 0)
+    ) -> list[Detection]:
+        """Look at the picture scaled and centred on a canvas. `origin` is where it lies in a larger one."""
         canvas = self._canvases[shape]
-        size = np.array(picture.shape[1::-1])
-        width, height = np.maximum((size * scale).round().astype(int), 1)
+        width, height = max(round(picture.shape[1] * scale), 1), max(round(picture.shape[0] * scale), 1)
         left, top = (shape[1] - width) // 2, (shape[0] - height) // 2
         canvas.fill(0)
         canvas[0, top : top + height, left : left + width] = shrink(picture, width, height)
-        rows = _suppress(self._decode(self._runner.run(canvas)[0], shape, self._min_score))
-        points = rows[:, 1:].reshape(-1, 7, 2)
-        points[:, (0, 2, 3, 4, 5, 6)] -= (left, top)
-        points *= size / (width, height)
-        faces = [
-            Detection(face[:2].ravel(), face[2:] - 0.5, float(row[0])) for face, row in zip(points, rows, strict=True)
-        ]
-        return sorted(faces, key=lambda face: -face.area)
+        rows = self._read(canvas)
+        stretch = np.array([picture.shape[1] / width, picture.shape[0] / height], np.float32)
+        points = rows[:, 1:].reshape(-1, 7, 2) * stretch
+        points[:, (0, 2, 3, 4, 5, 6)] += origin - stretch * (left, top)
+        found = zip(points, rows[:, 0].tolist(), strict=True)
+        return distinct([Detection(face[:2].ravel(), face[2:] - 0.5, score) for face, score in found])
+
+    def look_closer(
+        self, picture: NDArray[np.uint8], landmarks: NDArray[np.float32], *, mirrored: bool = False
+    ) -> NDArray[np.float32] | None:
+        """Find the landmarks again with the face upright and at the size that the network reads best."""
+        canvas = self._canvases[self.smallest_canvas]
+        align(picture, landmarks, out=canvas[0])
+        if mirrored:
+            canvas[0] = canvas[0, :, ::-1]
+        margin = (np.array(canvas.shape[2:0:-1]) - CROP) / 2
+        points = self._read(canvas)[:, 5:].reshape(-1, 5, 2) - 0.5 - margin
+        if mirrored:
+            points = points[:, _MIRRORED_ORDER] * (-1, 1) + (CROP - 1, 0)
+        drift = np.linalg.norm(points - TEMPLATE, axis=2).mean(1)
+        if not (drift < MAX_DRIFT).any():
+            return None
+        return to_picture(points[drift.argmin()], landmarks).astype(np.float32)
+
+    def _read(self, canvas: NDArray[np.uint8]) -> NDArray[np.float32]:
+        output = self._runner.run(canvas)[0]
+        if not np.isfinite(output).all():
+            raise BackendError("the detector network gave a NaN or an infinity")
+        return self._decode(output, (canvas.shape[1], canvas.shape[2]), self._min_score)
 
 
 def shrink(picture: NDArray[np.uint8], width: int, height: int) -> NDArray[np.uint8]:
     """Resize without much aliasing. A bilinear halving is an exact average, and far quicker than INTER_AREA."""
     while picture.shape[1] > 2 * width:
-        doublings = int(np.log2((picture.shape[1] - 1) / width))
-        size = (width << doublings, height << doublings)
-        picture = np.asarray(cv2.resize(picture, size, interpolation=cv2.INTER_LINEAR), np.uint8)
-    return np.asarray(cv2.resize(picture, (width, height), interpolation=cv2.INTER_LINEAR), np.uint8)
+        doublings = min(int(math.log2((picture.shape[1] - 1) / width)), 2)
+        picture = np.asarray(cv2.resize(picture, (width << doublings, height << doublings)), np.uint8)
+    return np.asarray(cv2.resize(picture, (width, height)), np.uint8)
 
 
-def _suppress(rows: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Keep the best of each group of overlapping boxes."""
-    rows = rows[np.isfinite(rows).all(1)]
-    if len(rows) < 2:
-        return rows
-    rows = rows[np.argsort(-rows[:, 0])[:MAX_CANDIDATES]]
-    starts, ends, areas = rows[:, 1:3], rows[:, 1:3] + rows[:, 3:5], rows[:, 3] * rows[:, 4]
+def distinct(faces: list[Detection]) -> list[Detection]:
+    """Keep the surest of each group of overlapping faces, largest first."""
+    if len(faces) < 2:
+        return faces
+    faces = sorted(faces, key=lambda face: -face.confidence)[:MAX_CANDIDATES]
+    boxes = np.array([face.box for face in faces])
+    starts, ends, areas = boxes[:, :2], boxes[:, :2] + boxes[:, 2:], boxes[:, 2] * boxes[:, 3]
     shared = (np.minimum(ends[:, None], ends) - np.maximum(starts[:, None], starts)).clip(0).prod(2)
     clashes = shared > MAX_OVERLAP * np.minimum(areas[:, None], areas)
     kept: list[int] = []
-    for index in range(len(rows)):
+    for index in range(len(faces)):
         if not clashes[index, kept].any():
             kept.append(index)
-    return rows[kept]
+    return sorted((faces[index] for index in kept), key=lambda face: -face.area)

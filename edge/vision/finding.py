@@ -1,0 +1,75 @@
+"""Where to look for faces: once in a camera's frame, and as often as it takes in a photo."""
+
+import itertools
+import math
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge.vision.detection import Detection, Detector, distinct
+
+# Face sides on the detector's canvas, in pixels.
+ROUGH_BELOW = 32  # landmark error climbs steeply under this
+PRECISE_SIDES = (48, 200)
+SURE = 0.65  # a face this confident needs no confirming
+FAR_VIEW = 0.65  # the share of the small canvas that a picture takes when its face may fill it
+TILE_ZOOM = 3
+TILE_OVERLAP = 64
+
+
+def find_in_frame(detector: Detector, frame: NDArray[np.uint8]) -> list[Detection]:
+    canvas, scale = detector.fit(frame)
+    faces = detector.scan(frame, canvas, scale)
+    for index, face in enumerate(faces):
+        # Worth a second pass only where the frame has the pixels to recognise a face that the canvas saw poorly.
+        is_rough = face.side * scale < ROUGH_BELOW and face.side >= PRECISE_SIDES[0]
+        if is_rough and (landmarks := detector.look_closer(frame, face.landmarks)) is not None:
+            faces[index] = replace(face, landmarks=landmarks)
+    return faces
+
+
+def find_in_photo(detector: Detector, photo: NDArray[np.uint8]) -> list[Detection]:
+    canvas, scale = detector.fit(photo)
+    faces = detector.scan(photo, canvas, scale)
+    if not any(face.confidence >= SURE and _is_precise(face, scale) for face in faces):
+        faces = distinct(faces + _from_afar(detector, photo))
+    if scale < 1 / 2 and all(face.side * scale < PRECISE_SIDES[0] for face in faces):
+        faces = distinct(faces + _in_tiles(detector, photo, min(scale * TILE_ZOOM, 1)))
+    refined = (_refine(detector, photo, face, _is_precise(face, scale)) for face in faces)
+    return [face for face in refined if face is not None]
+
+
+def _is_precise(face: Detection, scale: float) -> bool:
+    return PRECISE_SIDES[0] <= face.side * scale <= PRECISE_SIDES[1]
+
+
+def _from_afar(detector: Detector, photo: NDArray[np.uint8]) -> list[Detection]:
+    canvas = detector.smallest_canvas
+    return detector.scan(photo, canvas, FAR_VIEW * min(canvas) / max(photo.shape[:2]))
+
+
+def _in_tiles(detector: Detector, photo: NDArray[np.uint8], scale: float) -> list[Detection]:
+    """For groups, whose faces vanish when the whole photo is shrunk to one canvas."""
+    canvas = detector.largest_canvas
+    height, width = (int(side / scale) for side in canvas)
+
+    def starts(length: int, tile: int) -> list[int]:
+        spare = max(length - tile, 0)
+        return np.linspace(0, spare, math.ceil(spare / (tile - TILE_OVERLAP / scale)) + 1, dtype=int).tolist()
+
+    faces = []
+    for top, left in itertools.product(starts(photo.shape[0], height), starts(photo.shape[1], width)):
+        faces += detector.scan(photo[top : top + height, left : left + width], canvas, scale, (left, top))
+    return faces
+
+
+def _refine(detector: Detector, photo: NDArray[np.uint8], face: Detection, is_precise: bool) -> Detection | None:
+    """Average the landmarks with those of the mirrored face, and drop a doubtful face that no close look confirms."""
+    first = None if is_precise else detector.look_closer(photo, face.landmarks)
+    landmarks = face.landmarks if first is None else first
+    second = detector.look_closer(photo, landmarks, mirrored=True)
+    if second is not None:
+        return replace(face, landmarks=(landmarks + second) / 2)
+    is_large = face.side > min(photo.shape[:2]) / 3  # clutter is taken for small faces, not for a portrait's
+    return replace(face, landmarks=landmarks) if face.confidence >= SURE or is_large else None
