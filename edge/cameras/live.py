@@ -1,0 +1,85 @@
+"""A live camera: the newest frame only, and reconnection for as long as it is open."""
+
+import contextlib
+import threading
+import time
+
+from edge.cameras.base import Camera, CameraError, Frame, upright
+from edge.cameras.connection import Connection
+from edge.cameras.health import FROZEN, Health
+from edge.cameras.settings import CameraSettings
+
+FIRST_RETRY_S = 0.25
+LONGEST_RETRY_S = 5.0
+STEADY_S = 30.0  # a connection that lasted this long resets the back-off
+
+
+class LiveCamera(Camera):
+    live = True
+
+    def __init__(self, settings: CameraSettings) -> None:
+        self.name = settings.name
+        self._settings = settings
+        self._health = Health(settings, time.monotonic())
+        self._newest: Frame | None = None
+        self._count = 0
+        self._arrived = threading.Condition()
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._stay_connected, name="camera", daemon=True)
+        self._thread.start()
+
+    def read(self, timeout: float | None = None) -> Frame | None:
+        with self._arrived:
+            ready = self._arrived.wait_for(lambda: self.ended or self._has_fresh_frame(), timeout)
+            frame, self._newest = self._newest, None
+        return frame if ready and not self.ended else None
+
+    @property
+    def ended(self) -> bool:
+        return self._closing.is_set()
+
+    @property
+    def fault(self) -> str | None:
+        symptom = None if self.ended else self._health.fault(time.monotonic())
+        return f"{self.name}: {symptom}" if symptom else None
+
+    def close(self) -> None:
+        self._closing.set()
+        with self._arrived:
+            self._arrived.notify_all()
+        self._thread.join()
+
+    def _has_fresh_frame(self) -> bool:
+        return self._newest is not None and time.monotonic() - self._newest.time <= self._settings.max_age_s
+
+    def _stay_connected(self) -> None:
+        delay = FIRST_RETRY_S
+        while not self.ended:
+            started = time.monotonic()
+            try:
+                with contextlib.closing(Connection(self._settings, self._closing)) as connection:
+                    self._relay(connection)
+            except CameraError as error:
+                self._health.lost(str(error))
+            if time.monotonic() - started > STEADY_S:
+                delay = FIRST_RETRY_S
+            self._closing.wait(delay)
+            delay = min(2 * delay, LONGEST_RETRY_S)
+
+    def _relay(self, connection: Connection) -> None:
+        settings, connected = self._settings, time.monotonic()
+        deadline = connected + settings.open_timeout_s
+        while True:
+            image, captured = connection.receive(deadline)
+            now = time.monotonic()
+            if now - captured > settings.max_age_s:
+                continue
+            deadline = now + settings.read_timeout_s
+            if self._health.accept(image, now):
+                frame = Frame(upright(image, settings.rotation), self._count, captured)
+                with self._arrived:
+                    self._newest = frame
+                    self._arrived.notify_all()
+            elif self._health.fault(now) == FROZEN and now - connected > settings.frozen_timeout_s:
+                raise CameraError(FROZEN)
+            self._count += 1
