@@ -77,6 +77,7 @@ class Manifest(Record, frozen=True):
     detector: DetectorSettings
     calibration: Calibration
     files: dict[FileName, File]
+    liveness: dict[str, Annotated[float, Meta(ge=1, le=10)]] = {}  # by stage, how much its crop grows the face box
 
     def __post_init__(self) -> None:
         if missing := {"detector", "occlusion", "trunk"} - self.stages.keys():

@@ -9,7 +9,9 @@ from edge.errors import FacelatchError
 
 COMMANDS = {
     "bundle": "export.cli.bundle:bundle",
+    "engines": "export.cli.engines:engines",
     "inspect": "export.cli.inspect:inspect",
+    "liveness": "export.cli.liveness:liveness",
     "train": "export.train.cli:train",
 }
 EXTRAS = {"train": "torch"}  # every other command needs only the `export` extra
