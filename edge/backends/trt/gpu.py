@@ -1,0 +1,138 @@
+"""The process's one handle on the GPU: its primary context, a stream and the TensorRT runtime."""
+
+import atexit
+import importlib
+import logging
+import threading
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+
+from edge.backends.trt.graphs import GraphApi
+from edge.errors import BackendError
+
+OLDEST_TENSORRT = (8, 5)  # the first with uint8 inputs and execute_async_v3
+STREAM_NON_BLOCKING = 1  # else other code's use of the default stream would spoil a graph capture
+KERNELS = Path(__file__).with_name("dot.ptx")
+OR_CPU = "or pass `--backend cpu`"
+
+log = logging.getLogger(__name__)
+
+
+class Gpu:
+    """Call `cuda`, `trt` and whatever they made only inside `current()`."""
+
+    def __init__(self) -> None:
+        self.trt = _require("tensorrt", "on a Jetson, run `sudo apt install nvidia-jetpack` and use its Python")
+        self.cuda = _require("pycuda.driver", "run `pip install pycuda` with CUDA's nvcc on the PATH")
+        self.version = tuple(int(part) for part in self.trt.__version__.split(".")[:2])
+        if self.version < OLDEST_TENSORRT:
+            raise BackendError(f"TensorRT {self.trt.__version__} is too old; install 8.5 or later, {OR_CPU}")
+        try:
+            self.cuda.init()
+            device, attributes = self.cuda.Device(0), self.cuda.device_attribute
+            self.integrated = bool(device.get_attribute(attributes.INTEGRATED))
+            major, minor = device.compute_capability()
+            self.name: str = device.name()
+            self.model = f"{self.name}, sm_{major}{minor}, {device.get_attribute(attributes.MULTIPROCESSOR_COUNT)} SMs"
+            self._context = device.retain_primary_context()  # the one that TensorRT uses
+        except self.cuda.Error as error:
+            raise BackendError(
+                f"no usable NVIDIA GPU: {error}; check the driver with `nvidia-smi`, that this user is in the "
+                f"`video` group and that a container runs with `--runtime nvidia`, {OR_CPU}"
+            ) from error
+        self.graphs = GraphApi()
+        self._lock = threading.RLock()
+        self._complaints: deque[str] = deque(maxlen=3)
+        self._closed = False
+        self.logger = _logger(self.trt, self._complaints)
+        with self.current():
+            self.stream = self.cuda.Stream(STREAM_NON_BLOCKING)
+            self._runtime = self.create(self.trt.Runtime)
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        """Give this thread the GPU. PyCUDA aborts the process if a thread ends with the context still pushed."""
+        with self._lock:
+            if self._closed:
+                raise BackendError("the GPU has been released, as the program is ending")
+            self._complaints.clear()
+            try:
+                self._context.push()
+                try:
+                    yield
+                finally:
+                    self._context.pop()
+            except self.cuda.Error as error:
+                raise BackendError(f"CUDA failed: {error}") from error
+
+    def check(self, result: Any, action: str) -> Any:
+        """TensorRT reports a failure by returning None or False, and its cause to the logger."""
+        if result is None or result is False:
+            raise self._failure(action)
+        return result
+
+    def create(self, factory: Any) -> Any:
+        """Make a TensorRT Runtime or Builder."""
+        try:
+            return factory(self.logger)
+        except TypeError as error:  # how pybind11 reports a null pointer from a constructor
+            raise self._failure("start") from error
+
+    def deserialize(self, plan: bytes) -> Any:
+        return self.check(self._runtime.deserialize_cuda_engine(plan), "load the engine")
+
+    @cached_property
+    def dot_kernel(self) -> Any:
+        """The driver compiles the PTX, so a terminal needs no nvcc."""
+        module = self.cuda.module_from_buffer(KERNELS.read_bytes() + b"\0")
+        return module.get_function("dot_rows").prepare("PPPII")
+
+    def close(self) -> None:
+        """PyCUDA can destroy a stream or a module from any thread only while the context is current."""
+        with self.current():
+            for name in ("dot_kernel", "_runtime", "stream"):
+                vars(self).pop(name, None)
+            self._closed = True
+
+    def _failure(self, action: str) -> BackendError:
+        return BackendError(f"TensorRT could not {action}: {' '.join(self._complaints) or 'it gave no reason'}")
+
+
+_opening = threading.Lock()
+
+
+def open_gpu() -> Gpu:
+    """Shared until the process ends, as TensorRT keeps the first logger that it is given."""
+    with _opening:
+        return _shared_gpu()
+
+
+@cache
+def _shared_gpu() -> Gpu:
+    gpu = Gpu()
+    atexit.register(gpu.close)
+    return gpu
+
+
+def _require(module: str, cure: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except (ImportError, OSError) as error:
+        raise BackendError(f"the TensorRT back end cannot import {module} ({error}); {cure}, {OR_CPU}") from error
+
+
+def _logger(trt: Any, complaints: deque[str]) -> Any:
+    """TensorRT's own logger prints to standard output, which `--json` needs for itself."""
+
+    class Logger(trt.ILogger):  # type: ignore[misc]
+        def log(self, severity: Any, message: str) -> None:
+            if int(severity) <= int(trt.ILogger.Severity.ERROR):
+                complaints.append(" ".join(message.split()))
+            elif int(severity) == int(trt.ILogger.Severity.WARNING):
+                log.info("TensorRT: %s", message)
+
+    return Logger()
