@@ -12,7 +12,19 @@ The callbacks take an Event, a Card and a Command. They run in order on one thre
 """
 
 from edge.terminal.doors.cards import Card, CardError
-from edge.terminal.doors.records import GRANT_LIFETIME_S, Command, DoorError, Grant, Mode
+from edge.terminal.doors.facade import Doors
+from edge.terminal.doors.records import GRANT_LIFETIME_S, Command, DoorError, Grant, Mode, Status
 from edge.terminal.doors.settings import DoorSettings
 
-__all__ = ["GRANT_LIFETIME_S", "Card", "CardError", "Command", "DoorError", "DoorSettings", "Grant", "Mode"]
+__all__ = [
+    "GRANT_LIFETIME_S",
+    "Card",
+    "CardError",
+    "Command",
+    "DoorError",
+    "DoorSettings",
+    "Doors",
+    "Grant",
+    "Mode",
+    "Status",
+]

@@ -10,8 +10,10 @@ from edge.terminal.events import Event
 
 GRANT_LIFETIME_S = 2.0  # any later, and the person may have walked away
 MAX_UNLOCK_S = 300.0
+MAX_WAITING_GRANTS = 16
 
 Mode = Literal["normal", "lockdown", "hold_open"]
+Action = Literal["unlock"] | Mode
 Emit = Callable[[Event], None]
 
 
@@ -42,6 +44,17 @@ class Grant:
 class Command:
     """A remote request. Nothing has happened yet: the terminal logs it, then calls `grant` or `set_mode`."""
 
-    action: Literal["unlock", "normal", "lockdown", "hold_open"]
+    action: Action
     source: str  # "mqtt"
     expires_at: float  # `time.monotonic`; pass it on to the Grant
+
+
+@dataclass(frozen=True)
+class Status:
+    """The door as it is now. None: nothing is wired that could tell."""
+
+    mode: Mode
+    unlocked: bool
+    open: bool | None
+    tampered: bool | None
+    problem: bool
