@@ -1,0 +1,197 @@
+"""The audit log of one gallery."""
+
+import sqlite3
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from datetime import datetime
+from functools import partial
+
+from edge.errors import FacelatchError, GalleryError
+from edge.gallery.vault import Vault
+from edge.terminal.audit.chain import BrokenChainError, Chain, Draft, Row
+from edge.terminal.audit.query import LARGEST, select
+from edge.terminal.audit.records import AuditError, Entry, Filter, Head, Verdict, microseconds
+from edge.terminal.audit.reserve import RESERVE_BYTES
+from edge.terminal.audit.storage import Storage, last_journal, last_link, read_checkpoint
+from edge.terminal.events import Detail, Event, utc_now
+
+EVERYTHING = Filter()
+MAX_PAGE = 10_000
+BATCH = 1000  # entries a transaction, so that a grant never waits long behind one
+ANYONE_CAN_CAUSE = ("denied", "hint")  # so a stranger cannot use up the space that grants need
+
+
+class AuditLog:
+    """Safe to share between threads, and to open from several processes. Close it before its gallery."""
+
+    def __init__(self, gallery: Vault, *, reserve_bytes: int = RESERVE_BYTES) -> None:
+        self._gallery = gallery
+        self._chain = Chain(gallery)
+        self._storage = Storage(gallery.folder, self._chain.checkpoint(0, b"", 0), reserve_bytes)
+        self._journal_taken = 0
+        self.path = self._storage.path
+        self._sync_for_reading()
+
+    def __enter__(self) -> "AuditLog":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._storage.close()
+
+    @property
+    def reserve_left(self) -> float:
+        """The share of the reserve that is still held: below 1, the disk is or was nearly full."""
+        reserve = self._storage.reserve
+        return min(1.0, reserve.left / reserve.size) if reserve.size else 1.0
+
+    def append(self, event: Event) -> int:
+        """The entry's number. It is on disk when this returns; if this raises, the door must not open."""
+        return self.extend([event])
+
+    def extend(self, events: Sequence[Event]) -> int:
+        """Appends all or none, and returns the last number."""
+        drafts = [self._chain.draft(event) for event in events]
+        try:
+            self.sync()
+        except GalleryError:  # alarms are still worth logging beside a gallery that cannot be read
+            if any(event.type == "granted" for event in events):
+                raise
+        urgent = any(event.type not in ANYONE_CAN_CAUSE for event in events)
+        return self._storage.write(partial(self._insert, drafts=drafts), urgent=urgent)
+
+    def sync(self) -> None:
+        """Chain in the gallery's administrative changes, each once. Every other call does this first."""
+        with self._gallery.database.aside():  # a change that may yet be undone is not history
+            while self._gallery.journal(self._journal_taken, 1):
+                with self._storage.read() as sql:
+                    self._journal_taken = last_journal(sql)
+                if self._gallery.journal(self._journal_taken, 1):
+                    self._storage.write(self._take_changes)
+
+    def since(self, seq: int, limit: int = BATCH) -> list[Entry]:
+        """The entries after `seq`, oldest first. Cheap enough to poll."""
+        return self.page(after=seq, limit=limit, newest_first=False)
+
+    def last(self) -> Entry | None:
+        return next(iter(self.page(limit=1)), None)
+
+    def page(
+        self,
+        where: Filter = EVERYTHING,
+        *,
+        before: int | None = None,
+        after: int = 0,
+        limit: int = 50,
+        newest_first: bool = True,
+    ) -> list[Entry]:
+        """For the next page, pass the last entry's `seq` as `before`, or as `after` when the oldest come first."""
+        if not 1 <= limit <= MAX_PAGE:
+            raise AuditError(f"a page has 1 to {MAX_PAGE:,} entries, not {limit:,}")
+        after, before = (max(0, min(seq, LARGEST)) for seq in (after, LARGEST if before is None else before))
+        self._sync_for_reading()
+        with self._storage.read() as sql:
+            rows = select(sql, where, after, before, limit, newest_first)
+        if not rows:
+            return []
+        with self._gallery.snapshot():
+            return [self._chain.open(row) for row in rows]
+
+    def entries(self, where: Filter = EVERYTHING, *, after: int = 0) -> Iterator[Entry]:
+        """Every match, oldest first, a page in memory at a time."""
+        while page := self.page(where, after=after, limit=BATCH, newest_first=False):
+            yield from page
+            after = page[-1].seq
+
+    def head(self) -> Head:
+        self.sync()
+        with self._storage.read() as sql:
+            seq, link = last_link(sql)
+        return self._chain.signed(Head(gallery=self._gallery.id, seq=seq, link=link.hex(), taken=utc_now()))
+
+    def verify(self, head: Head | None = None) -> Verdict:
+        """Without a head, a log that lost only its newest entries passes."""
+        if head and head != self._chain.signed(head):
+            whose = "was altered" if head.gallery == self._gallery.id else "belongs to another gallery"
+            raise AuditError(f"the head {whose}")
+        self._sync_for_reading()
+        count, problem = 0, None
+        with self._storage.read() as sql:
+            start = read_checkpoint(sql)
+            link_at_head = start.link if head and head.seq == start.seq else None
+            try:
+                for row in self._chain.walk(start, sql.execute("SELECT * FROM entries ORDER BY seq")):
+                    count += 1
+                    if head and row.seq == head.seq:
+                        link_at_head = row.link
+                # An index that lacks an entry would hide it from filters.
+                if (report := sql.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
+                    problem = f"the file is damaged: {report}"
+            except BrokenChainError as error:
+                problem = str(error)
+        checked = head is not None and problem is None and head.seq >= start.seq
+        if head and checked:
+            if link_at_head is None:
+                problem = f"the log ends at entry {start.seq + count} but had reached {head.seq}: its tail was cut off"
+            elif link_at_head.hex() != head.link:
+                problem = f"entry {head.seq} is not the one in the head: the log was cut back or replaced"
+        return Verdict(entries=count, pruned=start.seq, problem=problem, head_checked=checked)
+
+    def prune(self, before: datetime, *, through: int = 0, actor: str | None = None) -> int:
+        """Remove the oldest entries, up to the first that is not older than `before`, and return how many.
+
+        Entries up to number `through` go whatever their time, to get past one that a wrong clock dated in the future.
+        A part of the chain that does not verify is never removed.
+        """
+        self.sync()
+        cutoff, removed = microseconds(before), 0
+        with self._storage.read() as sql:
+            query = "SELECT seq - 1 FROM entries NOT INDEXED WHERE seq > ? AND time >= ? ORDER BY seq LIMIT 1"
+            (last,) = sql.execute(query, (min(through, LARGEST), cutoff)).fetchone() or last_link(sql)[:1]
+            if last <= read_checkpoint(sql).seq:
+                return 0
+        details: dict[str, Detail] = {
+            "actor": actor or self._gallery.actor,
+            "before": before.isoformat(),
+            "through": last,
+        }
+        notice = [self._chain.draft(Event(type="admin", reason="audit_pruned", details=details))]
+        while count := self._storage.write(partial(self._drop_oldest, last=last, notice=notice)):
+            removed, notice = removed + count, []
+            if count == BATCH:
+                time.sleep(0.02)  # SQLite's lock has no queue: leave a gap for other processes
+        with self._storage.read() as sql:
+            journal = read_checkpoint(sql).journal
+        self._gallery.trim_journal(journal)
+        return removed
+
+    def _sync_for_reading(self) -> None:
+        with suppress(FacelatchError):  # a full disk must not stop reading; the changes wait in the journal
+            self.sync()
+
+    def _take_changes(self, sql: sqlite3.Connection) -> None:
+        self._insert(sql, map(self._chain.draft_change, self._gallery.journal(last_journal(sql), BATCH)))
+
+    def _insert(self, sql: sqlite3.Connection, drafts: Iterable[Draft]) -> int:
+        seq, link = last_link(sql)
+        rows = list(self._chain.extend(seq, link, drafts))
+        sql.executemany(f"INSERT INTO entries VALUES ({','.join('?' * len(Row._fields))})", rows)
+        return seq + len(rows)
+
+    def _drop_oldest(self, sql: sqlite3.Connection, last: int, notice: list[Draft]) -> int:
+        start = read_checkpoint(sql)
+        oldest = sql.execute("SELECT * FROM entries WHERE seq <= ? ORDER BY seq LIMIT ?", (last, BATCH)).fetchall()
+        try:
+            rows = list(self._chain.walk(start, oldest))
+        except BrokenChainError as error:
+            raise AuditError(f"stopped pruning, which would hide that {error}") from error
+        if rows:
+            self._insert(sql, notice)
+            journal = max(start.journal, *(row.journal or 0 for row in rows))
+            sql.execute("DELETE FROM entries WHERE seq <= ?", (rows[-1].seq,))
+            checkpoint = self._chain.checkpoint(rows[-1].seq, rows[-1].link, journal)
+            sql.execute("UPDATE checkpoint SET seq = ?, link = ?, journal = ?, signature = ?", checkpoint)
+        return len(rows)
