@@ -64,7 +64,7 @@ class Device:
 
     @property
     def secure(self) -> bool:
-        return bool(self._device.is_sc_active())
+        return bool(self._device.ctx.is_sc_active())
 
     def refresh(self) -> None:
         """Answer at most one packet."""
