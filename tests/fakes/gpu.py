@@ -42,4 +42,5 @@ def fake_gpu(version="10.3.0", *, integrated=True):
             exit_handlers.pop()()
     assert machine.violations == []
     assert not any(machine.depths.values()), "PyCUDA would abort: a context is still pushed"
+    assert not machine.retained
     assert not any(machine.leaks().values()), machine.leaks()

@@ -21,6 +21,7 @@ class Machine:
         self.calls = []
         self.violations = []  # what would corrupt memory or abort the process on real hardware
         self.depths = {}  # of each thread's context stack
+        self.retained = 0
         self._failures = {}
         self._handles = itertools.count(0x7F00_0000_0000, 1 << 30)  # too wide for a C int
 

@@ -98,10 +98,16 @@ class Driver:
 class Context:
     def __init__(self, machine):
         self._machine = machine
+        machine.retained += 1
 
     def push(self):
+        self._machine.require(self._machine.retained, "pushed a released context")
         depths = self._machine.depths
         depths[threading.get_ident()] = depths.get(threading.get_ident(), 0) + 1
+
+    def detach(self):
+        self._machine.require(not self._machine.is_current and self._machine.retained, "a bad detach")
+        self._machine.retained -= 1
 
     def pop(self):
         self._machine.require(self._machine.is_current, "popped an empty context stack")

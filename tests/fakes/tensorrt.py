@@ -49,7 +49,9 @@ class TensorRt:
         creation = {8: {"EXPLICIT_BATCH": 0}, 10: {"EXPLICIT_BATCH": 0, "STRONGLY_TYPED": 1}, 11: {"STRONGLY_TYPED": 0}}
         libraries = {"CUBLAS": 0, "CUBLAS_LT": 1, "CUDNN": 2} if self.major < 11 else {}
         self.NetworkDefinitionCreationFlag = BoundEnum("NetworkDefinitionCreationFlag", creation[self.major])
-        self.BuilderFlag = BoundEnum("BuilderFlag", {"TF32": 6} | ({"FP16": 0} if self.major < 11 else {}))
+        self.BuilderFlag = BoundEnum(
+            "BuilderFlag", {"TF32": 7 if self.major == 8 else 6} | ({"FP16": 0} if self.major < 11 else {})
+        )
         self.TacticSource = BoundEnum("TacticSource", libraries | {"EDGE_MASK_CONVOLUTIONS": 3, "JIT_CONVOLUTIONS": 4})
         self.builds = []  # the config of each, for tests to read
         self.distort = lambda output, precision: output  # for tests to play a faulty kernel
@@ -76,9 +78,11 @@ class TensorRt:
 
     def _register(self, logger, call):
         self.machine.require(isinstance(logger, ILogger) and self._logger in (None, logger), "a second logger")
+        self.machine.require(self.machine.is_current, f"{call} without a current context")
         self._logger = logger
         logger.log(ILogger.Severity.INFO, "[MemUsageChange] Init CUDA")
-        if self.refuses(call):
+        if self.machine.fails(call):
+            logger.log(ILogger.Severity.WARNING, "CUDA initialization failure: injected fault")
             raise TypeError("pybind11::init(): factory function returned nullptr")
 
     def _deserialize(self, plan):

@@ -15,8 +15,11 @@ from edge.backends.trt.graphs import GraphApi
 from edge.errors import BackendError
 
 OLDEST_TENSORRT = (8, 5)  # the first with uint8 inputs and execute_async_v3
+MAX_REASONS = 3
 STREAM_NON_BLOCKING = 1  # else other code's use of the default stream would spoil a graph capture
 KERNELS = Path(__file__).with_name("dot.ptx")
+TENSORRT_CURE = "on a Jetson, run `sudo apt install nvidia-jetpack` and use a venv made with `--system-site-packages`"
+PYCUDA_CURE = "with the NVIDIA driver installed and nvcc on the PATH, run `pip install pycuda`"
 OR_CPU = "or pass `--backend cpu`"
 
 log = logging.getLogger(__name__)
@@ -26,13 +29,14 @@ class Gpu:
     """Call `cuda`, `trt` and whatever they made only inside `current()`."""
 
     def __init__(self) -> None:
-        self.trt = _require("tensorrt", "on a Jetson, run `sudo apt install nvidia-jetpack` and use its Python")
-        self.cuda = _require("pycuda.driver", "run `pip install pycuda` with CUDA's nvcc on the PATH")
+        self.trt = _require("tensorrt", TENSORRT_CURE)
+        self.cuda = _require("pycuda.driver", PYCUDA_CURE)
         self.version = tuple(int(part) for part in self.trt.__version__.split(".")[:2])
         if self.version < OLDEST_TENSORRT:
             raise BackendError(f"TensorRT {self.trt.__version__} is too old; install 8.5 or later, {OR_CPU}")
         try:
             self.cuda.init()
+            self.graphs = GraphApi()
             device, attributes = self.cuda.Device(0), self.cuda.device_attribute
             self.integrated = bool(device.get_attribute(attributes.INTEGRATED))
             major, minor = device.compute_capability()
@@ -44,14 +48,18 @@ class Gpu:
                 f"no usable NVIDIA GPU: {error}; check the driver with `nvidia-smi`, that this user is in the "
                 f"`video` group and that a container runs with `--runtime nvidia`, {OR_CPU}"
             ) from error
-        self.graphs = GraphApi()
         self._lock = threading.RLock()
-        self._complaints: deque[str] = deque(maxlen=3)
+        self._errors: list[str] = []
+        self._warnings: deque[str] = deque(maxlen=MAX_REASONS)
         self._closed = False
-        self.logger = _logger(self.trt, self._complaints)
-        with self.current():
-            self.stream = self.cuda.Stream(STREAM_NON_BLOCKING)
-            self._runtime = self.create(self.trt.Runtime)
+        self.logger = _logger(self.trt, self._errors, self._warnings)
+        try:
+            with self.current():
+                self.stream = self.cuda.Stream(STREAM_NON_BLOCKING)
+                self._runtime = self.create(self.trt.Runtime)
+        except BackendError:
+            self.close()
+            raise
 
     @contextmanager
     def current(self) -> Iterator[None]:
@@ -59,7 +67,8 @@ class Gpu:
         with self._lock:
             if self._closed:
                 raise BackendError("the GPU has been released, as the program is ending")
-            self._complaints.clear()
+            self._errors.clear()
+            self._warnings.clear()
             try:
                 self._context.push()
                 try:
@@ -97,9 +106,11 @@ class Gpu:
             for name in ("dot_kernel", "_runtime", "stream"):
                 vars(self).pop(name, None)
             self._closed = True
+        self._context.detach()  # PyCUDA's destructor would treat a primary context as an ordinary one
 
     def _failure(self, action: str) -> BackendError:
-        return BackendError(f"TensorRT could not {action}: {' '.join(self._complaints) or 'it gave no reason'}")
+        reasons = self._errors[:MAX_REASONS] or self._warnings  # 8.5 logs a driver that will not start as a warning
+        return BackendError(f"TensorRT could not {action}: {' '.join(reasons) or 'it gave no reason'}")
 
 
 _opening = threading.Lock()
@@ -125,14 +136,15 @@ def _require(module: str, cure: str) -> Any:
         raise BackendError(f"the TensorRT back end cannot import {module} ({error}); {cure}, {OR_CPU}") from error
 
 
-def _logger(trt: Any, complaints: deque[str]) -> Any:
+def _logger(trt: Any, errors: list[str], warnings: deque[str]) -> Any:
     """TensorRT's own logger prints to standard output, which `--json` needs for itself."""
 
     class Logger(trt.ILogger):  # type: ignore[misc]
         def log(self, severity: Any, message: str) -> None:
             if int(severity) <= int(trt.ILogger.Severity.ERROR):
-                complaints.append(" ".join(message.split()))
+                errors.append(" ".join(message.split()))
             elif int(severity) == int(trt.ILogger.Severity.WARNING):
+                warnings.append(" ".join(message.split()))
                 log.info("TensorRT: %s", message)
 
     return Logger()
