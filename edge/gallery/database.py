@@ -58,8 +58,9 @@ def create(path: Path, header: schema.Header) -> None:
 
 def keep_reserve(folder: Path) -> None:
     """Even reading needs room for SQLite's shared-memory file. This much is held back for a full disk."""
-    if not (folder / "reserve").exists():
-        with suppress(OSError), replacing(folder / "reserve") as draft:
+    reserve = folder / "reserve"
+    if not reserve.exists() and _free_bytes(reserve) > 4 * _RESERVE_BYTES:
+        with suppress(OSError), replacing(reserve) as draft:
             draft.write_bytes(os.urandom(_RESERVE_BYTES))
 
 
@@ -90,7 +91,7 @@ class Database:
 
     def _check_format(self) -> None:
         reserve = self.path.with_name("reserve")
-        if reserve.exists() and _free_bytes(reserve) < _RESERVE_BYTES // 4:
+        if _free_bytes(reserve) < _RESERVE_BYTES // 4:
             with suppress(OSError):
                 reserve.unlink()
         with self.connection() as connection:

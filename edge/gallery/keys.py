@@ -13,6 +13,7 @@ import platformdirs
 from edge.errors import GalleryError
 from edge.gallery.crypto import KEY_BYTES, derive, new_key
 from edge.gallery.files import locked, replacing, take_owner
+from edge.gallery.schema import FILE_NAME
 
 _MAX_FILE_BYTES = 1 << 20
 
@@ -20,6 +21,7 @@ _MAX_FILE_BYTES = 1 << 20
 class _Key(msgspec.Struct):
     gallery: str
     secret: Annotated[bytes, msgspec.Meta(min_length=KEY_BYTES, max_length=KEY_BYTES)]
+    folder: bytes = b""  # where the gallery was when the key was made
 
 
 class _Contents(msgspec.Struct):
@@ -36,6 +38,7 @@ class KeyFile:
         default = platformdirs.user_config_path("facelatch") / "keys" / f"{gallery_id}.key"
         self.path = Path(path or default).resolve()
         self._gallery_id = gallery_id
+        self._folder = os.fsencode(gallery_folder.resolve())
         self._erasure_list = self.path.with_name(f"{gallery_id}.erased")
         if self.path.is_relative_to(gallery_folder.resolve()):
             raise GalleryError(f"the key {self.path} is inside the gallery's folder; keep it elsewhere, with --key")
@@ -59,14 +62,19 @@ class KeyFile:
             self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with locked(self.path.parent):
                 keys = self._read() if self.path.exists() else []
-                self._write([*keys, _Key(self._gallery_id, secret)])
+                self._write([*keys, _Key(self._gallery_id, secret, self._folder)])
         except OSError as error:
             raise GalleryError(f"cannot write the key {self.path}: {error.strerror}") from error
         return secret
 
     def retire_all_but(self, secret: bytes) -> None:
         with locked(self.path.parent):
-            self._write([key for key in self._read() if key.gallery != self._gallery_id or key.secret == secret])
+            self._write([key for key in self._read() if key.secret == secret or self._serves_another(key)])
+
+    def _serves_another(self, key: _Key) -> bool:
+        """Rotating a copy, such as a trial restore, must not lock the original."""
+        original = Path(os.fsdecode(key.folder), FILE_NAME)
+        return key.gallery != self._gallery_id or (key.folder not in (b"", self._folder) and original.exists())
 
     def erasures(self) -> set[str]:
         if not self._erasure_list.exists():
@@ -107,3 +115,20 @@ class KeyFile:
             left_by_a_crash.unlink()
         with replacing(self.path) as draft:
             draft.write_bytes(msgspec.json.encode(_Contents(1, keys)) + b"\n")
+
+
+class HeldKey(KeyFile):
+    """A backup's own key, which is only ever in memory."""
+
+    def __init__(self, secret: bytes) -> None:
+        self._secret = secret
+
+    def find(self, wanted: str) -> bytes:
+        return self._secret
+
+    def erasures(self) -> set[str]:
+        return set()
+
+    @property
+    def can_record_erasures(self) -> bool:
+        return False

@@ -12,6 +12,7 @@ import msgspec
 from edge.gallery.access import Barred, why_barred
 from edge.gallery.crypto import DamagedError, Sealer
 from edge.gallery.directory import Directory
+from edge.gallery.keys import KeyFile
 from edge.gallery.records import MAX_TEXT, Change, Page, Person, Template, TemplateEntry, card_value, clean_text
 from edge.gallery.schedules import Schedule
 from edge.gallery.vault import Owner, Session, Vault
@@ -24,7 +25,7 @@ _decode_roster = msgspec.msgpack.Decoder(list[tuple[str, int]]).decode
 
 
 class GalleryReader(Vault):
-    def __init__(self, folder: Path, key_file: Path | None = None, feature_space: str | None = None) -> None:
+    def __init__(self, folder: Path, key_file: Path | KeyFile | None, feature_space: str | None = None) -> None:
         self._directory = Directory()
         self._directory_lock = threading.RLock()
         super().__init__(folder, key_file, feature_space)
@@ -93,8 +94,9 @@ class GalleryReader(Vault):
         """By id, in the order asked, without crops. One that has been removed meanwhile is left out."""
         with self.session() as session:
             rows = session.sql.execute(
-                "SELECT t.id, t.record, p.id, wrapped FROM json_each(?) AS wanted CROSS JOIN templates AS t "
-                "ON t.id = wanted.value CROSS JOIN people AS p ON p.slot = t.slot CROSS JOIN keys ON keys.slot = t.slot",
+                "SELECT t.id, t.record, p.id, wrapped FROM json_each(?) AS wanted "
+                "CROSS JOIN templates AS t ON t.id = wanted.value "
+                "CROSS JOIN people AS p ON p.slot = t.slot CROSS JOIN keys ON keys.slot = t.slot",
                 (json.dumps(list(ids)),),
             )
             return {
@@ -116,6 +118,11 @@ class GalleryReader(Vault):
             )
             for name, record, crop in rows
         ]
+
+    def roster(self, person_id: str) -> list[TemplateEntry]:
+        """The ids and patterns of a person's templates, without reading a map."""
+        with self.session() as session:
+            return [TemplateEntry(*entry) for entry in self._roster(session, session.owner(person_id))]
 
     def changes(self, since_revision: int = 0, space: str | None = None) -> Iterator[Change]:
         """Everybody changed or erased after a revision, oldest change first, with their sketches of `space`.

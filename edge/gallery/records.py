@@ -129,7 +129,7 @@ class Person(msgspec.Struct, frozen=True, kw_only=True):
             raise GalleryError("the validity ends before it begins")
 
     def replace(self, **changes: object) -> "Person":
-        return Person(**{**msgspec.structs.asdict(self), **changes})  # type: ignore[arg-type]
+        return Person(**{**msgspec.structs.asdict(self), **changes})
 
 
 class Template(msgspec.Struct, frozen=True, kw_only=True):

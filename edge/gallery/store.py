@@ -156,6 +156,7 @@ class Gallery(GalleryReader):
         """Erase those whose retention has passed, and return their ids. Call it only while the clock is trusted."""
         if not self.due_for_purge(now):  # the usual case takes no write lock
             self.finish_erasure(wait=False)
+            database.keep_reserve(self.folder)
             return []
         with self.transaction():
             due = [person.id for person in self.due_for_purge(now)]
@@ -251,8 +252,8 @@ class Gallery(GalleryReader):
         if person.external_id and (holder := self.person_by_external_id(person.external_id)) and holder.id != person.id:
             raise ConflictError(f"the external id {person.external_id!r} belongs to {holder.name} ({holder.id})")
         session.sql.execute(
-            "UPDATE people SET card_tag = ?, external_tag = ?, schedule_tag = ?, purge_day = ?, record = ?, changed = ? "
-            "WHERE slot = ?",
+            "UPDATE people SET card_tag = ?, external_tag = ?, schedule_tag = ?, purge_day = ?, record = ?, "
+            "changed = ? WHERE slot = ?",
             (
                 *self.lookup_columns(person),
                 owner.sealer.seal(encode(person), f"person {person.id}"),

@@ -92,9 +92,9 @@ class _Attribution(threading.local):
 
 
 class Vault:
-    def __init__(self, folder: Path, key_file: Path | None = None, feature_space: str | None = None) -> None:
+    def __init__(self, folder: Path, key_file: Path | KeyFile | None, feature_space: str | None = None) -> None:
         self.folder = Path(folder)
-        self.actor = _login_name()  # whom the journal names, unless a transaction names another
+        self.actor = login_name()  # whom the journal names, unless a transaction names another
         self._expected_space = feature_space
         self._attribution = _Attribution()
         self._masters: dict[str, Sealer] = {}
@@ -102,7 +102,7 @@ class Vault:
         try:
             with self.database.connection() as sql:
                 self.id = read_header(sql).id
-            self.key_file = KeyFile(key_file, self.id, self.folder)
+            self.key_file = key_file if isinstance(key_file, KeyFile) else KeyFile(key_file, self.id, self.folder)
             with self.session() as session:
                 self._secret = session.master.unseal(session.header.secret, f"secret {self.id}")
         except BaseException:
@@ -287,7 +287,7 @@ class Vault:
         return master
 
 
-def _login_name() -> str:
+def login_name() -> str:
     try:
         return os.environ.get("SUDO_USER") or getpass.getuser()
     except (KeyError, OSError):  # a container's user may have no name

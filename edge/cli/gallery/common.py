@@ -1,0 +1,61 @@
+"""What the gallery's commands share."""
+
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from edge.cli.options import gallery_option, key_option
+from edge.errors import GalleryError
+
+if TYPE_CHECKING:
+    from edge.gallery.records import Person
+    from edge.gallery.store import Gallery
+
+yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+note_option = click.option("--note", help="Why; kept in the audit log, and erased with the person.")
+
+
+def with_gallery(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds --gallery and --key, and passes the open gallery first."""
+
+    @gallery_option
+    @key_option
+    @functools.wraps(command)
+    def run(gallery: Any, key: Any, **options: Any) -> None:
+        from edge.gallery.store import Gallery
+
+        with Gallery.open(gallery, key_file=key) as opened:
+            command(opened, **options)
+
+    return run
+
+
+def find_person(gallery: "Gallery", who: str) -> "Person":
+    """By id, else by external id or exact name, so long as that means one person."""
+    if person := gallery.person(who):
+        return person
+    found = {match.id: match for match in (gallery.person_by_external_id(who), *gallery.people_named(who)) if match}
+    if not found:
+        raise GalleryError(f"nobody has the id, external id or name {who!r}; try `facelatch gallery search`")
+    if len(found) > 1:
+        raise GalleryError(f"{who!r} could be {len(found)} people; give one id: {', '.join(list(found)[:10])}")
+    return found.popitem()[1]
+
+
+def confirm(question: str, yes: bool) -> None:
+    if not yes:
+        click.confirm(question, abort=True, err=True)
+
+
+def after_change(gallery: "Gallery") -> None:
+    """Apply retention dates, and say so if deleted bytes could not be wiped yet."""
+    if purged := gallery.purge_due():
+        click.echo(f"also erased, as their retention had passed: {len(purged)}", err=True)
+    if not gallery.finish_erasure(wait=False):
+        click.echo(
+            "warning: another program is reading the gallery, so old pages stay on disk until the next change "
+            "or `facelatch gallery check`",
+            err=True,
+        )

@@ -1,0 +1,149 @@
+"""Commands that show people."""
+
+import json
+from collections.abc import Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from edge.cli.gallery.common import find_person, with_gallery
+from edge.cli.options import FILE, json_option, print_json
+
+if TYPE_CHECKING:
+    from edge.gallery.records import Person
+    from edge.gallery.store import Gallery
+
+group_option = click.option("--group", help="Only the members of this group.")
+
+
+@click.command("list")
+@group_option
+@json_option
+@with_gallery
+def list_people(gallery: "Gallery", group: str | None, as_json: bool) -> None:
+    """List everybody, by name."""
+    _print_people(gallery, gallery.search(group=group, limit=None).people, as_json)
+
+
+@click.command()
+@click.argument("words", nargs=-1, required=True)
+@group_option
+@json_option
+@with_gallery
+def search(gallery: "Gallery", words: tuple[str, ...], group: str | None, as_json: bool) -> None:
+    """Find people by part of a name, external id or card.
+
+    Case and accents do not matter.
+    """
+    _print_people(gallery, gallery.search(" ".join(words), group=group, limit=None).people, as_json)
+
+
+@click.command()
+@click.argument("who")
+@json_option
+@with_gallery
+def show(gallery: "Gallery", who: str, as_json: bool) -> None:
+    """Show a person and their templates.
+
+    WHO is an id, an external id or a name.
+    """
+    from edge.bundle.patterns import blocks_of, describe
+
+    person = find_person(gallery, who)
+    templates = gallery.templates_of(person.id)
+    if as_json:
+        summaries = [
+            {
+                "id": template.id,
+                "occluded_blocks": blocks_of(template.pattern),
+                "quality": template.quality,
+                "has_crop": template.crop is not None,
+                "created_at": template.created_at.isoformat(),
+            }
+            for template in templates
+        ]
+        print_json({**_as_json(gallery, person), "templates": summaries})
+        return
+    lines = [
+        ("name", person.name),
+        ("id", person.id),
+        ("access now", _access(gallery, person).replace("_", " ")),
+        ("external id", person.external_id),
+        ("card", person.card),
+        ("groups", ", ".join(person.groups)),
+        ("valid from", _local(person.valid_from)),
+        ("expires", _local(person.valid_until)),
+        ("schedule", person.schedule),
+        ("long unlock", "yes" if person.long_unlock else None),
+        ("consent", person.consent and f"{_local(person.consent.given_at)}  {person.consent.reference or ''}"),
+        ("withdrawn", person.consent and _local(person.consent.withdrawn_at)),
+        ("erased on", _local(person.retain_until)),
+        ("enrolled", _local(person.enrolled_at)),
+    ]
+    for template in templates:
+        crop = ", crop kept" if template.crop else ""
+        lines.append(("template", f"{template.id}  {describe(template.pattern)}, quality {template.quality:.2f}{crop}"))
+    for label, value in lines:
+        click.echo(f"{label:<13}{value or '-'}".rstrip())
+
+
+@click.command()
+@click.argument("who")
+@click.option("--output", "-o", type=FILE, help="A new file, readable by you alone [standard output].")
+@with_gallery
+def export(gallery: "Gallery", who: str, output: Path | None) -> None:
+    """Write out all that is held on one person, as JSON.
+
+    The copy is not encrypted.
+    """
+    from edge.errors import GalleryError
+    from edge.gallery.export import export_person
+    from edge.gallery.files import replacing
+
+    person = find_person(gallery, who)
+    if output is None:
+        print_json(export_person(gallery, person.id))
+        return
+    if output.exists():
+        raise GalleryError(f"{output} exists already")
+    with replacing(output) as draft:
+        draft.write_text(json.dumps(export_person(gallery, person.id), indent=2, ensure_ascii=False) + "\n", "utf-8")
+    click.echo(f"exported {person.name} to {output}")
+
+
+def _print_people(gallery: "Gallery", people: Sequence["Person"], as_json: bool) -> None:
+    if as_json:
+        for person in people:
+            print_json(_as_json(gallery, person))
+        return
+    from rich.cells import cell_len
+
+    # Rich's own table takes a minute over 100,000 rows.
+    rows = [("id", "name", "external id", "card", "groups", "access now")]
+    for person in people:
+        access = _access(gallery, person).replace("_", " ")
+        rows.append(
+            (person.id, person.name, person.external_id or "", person.card or "", ", ".join(person.groups), access)
+        )
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    for row in rows if people else ():
+        cells = (cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True))
+        click.echo("  ".join(cells).rstrip())
+    click.echo(f"{len(people)} {'person' if len(people) == 1 else 'people'}", err=True)
+
+
+def _as_json(gallery: "Gallery", person: "Person") -> dict[str, Any]:
+    import msgspec
+
+    return {**msgspec.to_builtins(person), "access": _access(gallery, person)}
+
+
+def _access(gallery: "Gallery", person: "Person") -> str:
+    barred = gallery.why_barred(person, datetime.now().astimezone())
+    return barred.value if barred else "allowed"
+
+
+def _local(moment: datetime | None) -> str | None:
+    return f"{moment.astimezone():%Y-%m-%d %H:%M %Z}" if moment else None

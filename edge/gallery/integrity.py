@@ -1,0 +1,81 @@
+"""Reads and authenticates everything in a gallery."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from edge.errors import GalleryError
+from edge.gallery.crypto import DamagedError
+from edge.gallery.store import Gallery
+from edge.gallery.vault import Session
+
+_LIVING = "SELECT slot FROM people WHERE record IS NOT NULL"
+_LEFTOVERS = {
+    "templates belong to nobody": f"templates WHERE slot NOT IN ({_LIVING})",
+    "sketches belong to no template": "sketches WHERE template NOT IN (SELECT id FROM templates)",
+    "keys belong to nobody": f"keys WHERE wrapped != zeroblob(length(wrapped)) AND slot NOT IN ({_LIVING})",
+    "people have no key": "people WHERE slot NOT IN (SELECT slot FROM keys)",
+    "people are ahead of the gallery's revision": "people WHERE changed > (SELECT revision FROM gallery)",
+}
+
+
+def find_damage(gallery: Gallery) -> list[str]:
+    """A line for each fault in the data. It can run while the gallery is in use."""
+    faults: list[str] = []
+    with _noting(faults, "the database"), gallery.session() as session:
+        faults += [f"the database: {line}" for (line,) in session.sql.execute("PRAGMA integrity_check") if line != "ok"]
+        for what, rows in _LEFTOVERS.items():
+            if count := session.sql.execute(f"SELECT count(*) FROM {rows}").fetchone()[0]:
+                faults.append(f"{count} {what}")
+        with _noting(faults, "schedules"):
+            gallery.schedules()
+        with _noting(faults, "the journal"):
+            last = 0
+            while entries := gallery.journal(last, limit=1000):
+                last = entries[-1].sequence
+        query = "SELECT name, people.id FROM state LEFT JOIN people USING (slot)"
+        for name, person_id in session.sql.execute(query).fetchall():
+            with _noting(faults, "state"):
+                gallery.state(name, person_id=person_id)
+        for (person_id,) in session.sql.execute("SELECT id FROM people WHERE record IS NOT NULL").fetchall():
+            with _noting(faults, f"person {person_id}"):
+                _check_person(gallery, session, person_id)
+    return faults
+
+
+def find_exposure(gallery: Gallery) -> list[str]:
+    """A line for each way in which the gallery keeps, or shows, more than it should."""
+    faults = [
+        f"{path} is open to other users; run `chmod go=` on it"
+        for path in (gallery.folder, gallery.database.path)
+        if path.stat().st_mode & 0o077
+    ]
+    if not gallery.finish_erasure():
+        faults.append("deleted data is still in the write-ahead log, because another program keeps reading the gallery")
+    with gallery.session() as session:
+        living = {person_id for (person_id,) in session.sql.execute("SELECT id FROM people WHERE record IS NOT NULL")}
+    return faults + [
+        f"person {person_id} was erased in another copy of this gallery; run `facelatch gallery remove`"
+        for person_id in sorted(living & gallery.key_file.erasures())
+    ]
+
+
+def _check_person(gallery: Gallery, session: Session, person_id: str) -> None:
+    person = gallery.person(person_id)
+    if person is None:
+        raise DamagedError("the record cannot be found")
+    query = "SELECT card_tag, external_tag, schedule_tag, purge_day FROM people WHERE id = ?"
+    if session.sql.execute(query, (person_id,)).fetchone() != gallery.lookup_columns(person):
+        raise DamagedError("the look-up columns differ from the record")
+    if person.schedule and gallery.schedule(person.schedule) is None:
+        raise DamagedError("their schedule is missing")
+    stored = {(template.id, template.pattern) for template in gallery.templates_of(person_id)}
+    if stored != {(entry.id, entry.pattern) for entry in gallery.roster(person_id)}:
+        raise DamagedError("a template is missing, or was put back after its removal")
+
+
+@contextmanager
+def _noting(faults: list[str], subject: str) -> Iterator[None]:
+    try:
+        yield
+    except GalleryError as error:
+        faults.append(f"{subject}: {str(error).partition('; run')[0]}")

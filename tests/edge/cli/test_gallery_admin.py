@@ -1,0 +1,130 @@
+import base64
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+from datetime import timedelta
+
+import numpy as np
+import pytest
+
+from edge.gallery.records import Person, Template, utc_now
+from edge.gallery.store import Gallery
+
+NAMES = ["=SUM(1)", "[bold]A/B[/bold]", "John Smith", "John Smith", "José Ñúñez", "O'Brien", "김민준"]
+
+
+@pytest.fixture
+def gallery(tmp_path):
+    with Gallery.open_or_create(tmp_path / "gallery", "trunk") as opened:
+        for name in reversed(NAMES):
+            opened.add_person(Person(name=name), [Template.from_map(np.arange(8.0))])
+        yield opened
+
+
+@pytest.fixture
+def run(facelatch, gallery):
+    def run(*args, code=0, **kwargs):
+        result = facelatch("gallery", *args, "--gallery", gallery.folder, **kwargs)
+        assert result.exit_code == code, result.output
+        if "--json" in args:
+            return [json.loads(line) for line in result.stdout.splitlines()]
+        return result.output
+
+    return run
+
+
+def test_list_and_search_keep_names_as_text(run):
+    assert [person["name"] for person in run("list", "--json")] == NAMES
+    assert all(name in run("list") for name in NAMES)
+    assert [person["name"] for person in run("search", "nunez", "--json")] == ["José Ñúñez"]
+
+
+def test_no_command_makes_a_gallery(facelatch, tmp_path):
+    result = facelatch("gallery", "list", "--gallery", tmp_path / "typo")
+    assert (result.exit_code, "no gallery" in result.stderr, (tmp_path / "typo").exists()) == (2, True, False)
+
+
+def test_remove_asks_and_never_guesses(run, gallery):
+    assert "could be 2 people" in run("remove", "John Smith", "--yes", code=2)
+    assert "nobody has" in run("remove", "Nobody", "--yes", code=2)
+    run("remove", "O'Brien", input="n\n", code=1)
+    assert gallery.count() == 7
+    smith = gallery.people_named("John Smith")[0]
+    run("remove", smith.id, "--yes")
+    assert (gallery.count(), gallery.person(smith.id)) == (6, None)
+
+
+def test_edit_sets_and_clears_fields(run):
+    run("schedule", "set", "always", "daily 00:00-24:00", "--zone", "Europe/Madrid")
+    run("edit", "O'Brien", "--external-id", "007", "--card", "1/2", "--add-group", "lab", "--schedule", "always")
+    run("edit", "007", "--consent-given", "2020-01-01", "--consent-reference", "form 12", "--long-unlock")
+    run("rename", "007", "O'Neill")
+    (shown,) = run("show", "007", "--json")
+    assert (shown["name"], shown["card"], shown["groups"], shown["access"]) == ("O'Neill", "1/2", ["lab"], "allowed")
+    assert "form 12" in run("show", "007")
+    assert len(run("list", "--group", "lab", "--json")) == 1
+    assert "belongs to O'Neill" in run("edit", "김민준", "--card", "65538", code=2)
+    assert "has passed" in run("edit", "007", "--retain-until", "2020-01-01", code=2)
+    assert "say what" in run("edit", "007", code=2)
+    assert "in use" in run("schedule", "remove", "always", code=2)
+    run("edit", "007", "--schedule", "", "--no-long-unlock", "--remove-group", "lab")
+    run("schedule", "remove", "always")
+    assert run("schedule", "list", "--json") == []
+
+
+def test_ways_to_shut_somebody_out(run):
+    for args, access in [
+        (["suspend"], "suspended"),
+        (["reinstate"], "allowed"),
+        (["edit", "--valid-until", "2020-01-01"], "expired"),
+        (["edit", "--valid-until", f"{utc_now().astimezone():%Y-%m-%d}"], "allowed"),
+        (["edit", "--withdraw-consent"], "consent_withdrawn"),
+        (["edit", "--card", "5"], "consent_withdrawn"),
+        (["edit", "--consent-given", "2020-01-01"], "allowed"),
+    ]:
+        run(*args, "O'Brien")
+        assert run("show", "O'Brien", "--json")[0]["access"] == access
+
+
+def test_export_and_remove_template(run, gallery, tmp_path):
+    run("export", "김민준", "-o", tmp_path / "out.json")
+    exported = json.loads((tmp_path / "out.json").read_bytes())
+    (template,) = gallery.templates_of(exported["person"]["id"])
+    assert base64.b64decode(exported["templates"][0]["data"]) == template.data
+    assert gallery.journal()[-1].action == "person_exported"
+    run("remove-template", template.id, "--yes")
+    assert run("show", "김민준", "--json")[0]["templates"] == []
+
+
+@pytest.mark.parametrize("command", [["purge"], ["suspend", "O'Brien"]])
+def test_retention_is_applied(run, gallery, command):
+    due = gallery.add_person(Person(name="Due", retain_until=utc_now() - timedelta(days=1)))
+    assert due.id in run("purge", "--dry-run")
+    assert gallery.person(due.id)
+    run(*command)
+    assert gallery.person(due.id) is None
+
+
+def test_backup_rotate_lose_and_restore(run, gallery, tmp_path):
+    (tmp_path / "phrase").write_bytes(b"\xef\xbb\xbfa long passphrase\r\n")
+    run("backup", tmp_path / "backup", "--passphrase-file", tmp_path / "phrase")
+    assert "--overwrite" in run("backup", tmp_path / "backup", code=2)
+    run("rotate-key")
+    run("remove", "O'Brien", "--yes")
+    run("restore", tmp_path / "backup", input="n\n", code=1)
+    gallery.close()
+    shutil.rmtree(gallery.folder)
+    assert "erased again: 1" in run("restore", tmp_path / "backup", input="a long passphrase\n")
+    run("keep-crops", "on")
+    (report,) = run("check", "--json")
+    assert (report["ok"], report["people"], report["keep_crops"]) == (True, 6, True)
+
+
+def test_a_damaged_person_is_named_and_can_be_removed(run, gallery):
+    person = next(gallery.people())
+    with closing(sqlite3.connect(gallery.database.path, isolation_level=None)) as sql:
+        sql.execute("UPDATE people SET record = zeroblob(50) WHERE id = ?", (person.id,))
+    assert person.id in run("check", code=1)
+    run("remove", person.id, "--yes")
+    assert "no problems" in run("check")
