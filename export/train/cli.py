@@ -19,6 +19,7 @@ seed_option = click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=
 device_option = click.option(
     "--device", type=click.Choice(["auto", "cuda", "cpu"]), default="auto", help="auto is CUDA where PyTorch sees it."
 )
+fairface_option = click.option("--fairface", type=EXISTING_FOLDER, help="FairFace's train folder, for more faces.")
 
 
 @click.group()
@@ -29,11 +30,12 @@ def train() -> None:
 @train.command()
 @click.argument("data", type=EXISTING_FOLDER)
 @click.option("--out", type=FILE, required=True, help="The ONNX file to write. Its checkpoint is beside it, as .pt.")
-@click.option("--steps", type=click.IntRange(1), default=20_000, show_default=True)
+@click.option("--steps", type=click.IntRange(1), default=16_000, show_default=True)
 @click.option("--batch", type=click.IntRange(2, 4096), default=48, show_default=True)
+@fairface_option
 @seed_option
 @device_option
-def occlusion(data: Path, out: Path, steps: int, batch: int, seed: int, device: str) -> None:
+def occlusion(data: Path, out: Path, steps: int, batch: int, fairface: Path | None, seed: int, device: str) -> None:
     """Train the occlusion network on the sets in DATA. Run it again to go on after an interruption."""
     from export.occluders import Occluders
     from export.train.loop import Plan, choose_device
@@ -42,7 +44,7 @@ def occlusion(data: Path, out: Path, steps: int, batch: int, seed: int, device: 
 
     if out.suffix != ".onnx" or not out.parent.is_dir():
         raise click.BadParameter(f"{out} must end in .onnx, in a folder that exists", param_hint="--out")
-    chosen, faces = choose_device(device), read_faces(data, "train")
+    chosen, faces = choose_device(device), read_faces(data, "train", fairface)
     click.echo(f"on {chosen}: " + ", ".join(f"{len(found):,} {sort}" for sort, found in faces.items()), err=True)
     real_cloth = [face[76:104, 40:72] for face in faces.get("masked", [])[::3]]
     occluders = Occluders(data / "occluders", data / "scenes", "train", textures=real_cloth)
@@ -61,10 +63,11 @@ def occlusion(data: Path, out: Path, steps: int, batch: int, seed: int, device: 
     help="Choose between models on validation; use test only to report.",
 )
 @bundle_option
+@fairface_option
 @seed_option
 @json_option
 def measure_occlusion(
-    data: Path, model: Path | None, split: str, bundle: Path | None, seed: int, as_json: bool
+    data: Path, model: Path | None, split: str, bundle: Path | None, fairface: Path | None, seed: int, as_json: bool
 ) -> None:
     """Report how often real faces in DATA are flagged, and block precision and recall on unseen occluders."""
     from edge.backends import open_backend
@@ -76,7 +79,10 @@ def measure_occlusion(
     analyzer = Analyzer(opened, open_backend(opened, "cpu"))
     announce_backend("cpu")
     cover = report.onnx_coverage(model, opened.masks.geometry) if model else report.bundle_coverage(analyzer)
-    rates = report.on_test(data, cover, analyzer, seed) if split == "test" else report.on_validation(data, cover, seed)
+    if split == "test":
+        rates = report.on_test(data, cover, analyzer, seed)
+    else:
+        rates = report.on_validation(data, cover, fairface, seed)
     if as_json:
         for rate in rates:
             print_json(asdict(rate) | {"interval": rate.interval})

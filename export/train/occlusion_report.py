@@ -69,9 +69,9 @@ def onnx_coverage(model: Path, geometry: BlockGeometry) -> Cover:
     return cover
 
 
-def on_validation(data: Path, cover: Cover, seed: int) -> list[Rate]:
+def on_validation(data: Path, cover: Cover, fairface: Path | None, seed: int) -> list[Rate]:
     """The people, cut-outs and scenes of the training sets that training leaves out."""
-    faces, rates = read_faces(data, "validation"), []
+    faces, rates = read_faces(data, "validation", fairface), []
     for sort, found in sorted(faces.items()):
         covered = sort in ("masked", "sunglasses")
         grey = [cv2.cvtColor(cv2.cvtColor(face, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB) for face in found]

@@ -12,11 +12,12 @@ from export.train.camera import Camera, crop_tightly, wobble
 
 # How often a sample starts from each sort of real face, and how often that face is then given a drawn occluder.
 _SORTS = {
-    "clear": (0.46, 0.58),
-    "varied": (0.36, 0.45),
-    "harsh": (0.05, 0.5),
+    "clear": (0.32, 0.62),
+    "varied": (0.44, 0.5),
+    "hard": (0.05, 0.2),
+    "harsh": (0.04, 0.5),
     "masked": (0.08, 0.1),
-    "sunglasses": (0.05, 0.2),
+    "sunglasses": (0.07, 0.2),
 }
 _KINDS = {"mask": 0.29, "scarf": 0.22, "sunglasses": 0.28, "object": 0.16, "side": 0.05}
 
@@ -79,8 +80,10 @@ def partial_label(sort: str) -> np.ndarray:
 
 
 def _vary(layers: Sequence[np.ndarray], face: np.ndarray, rng: Generator) -> np.ndarray:
-    """Any layer, moved a little and lit about as brightly as the face."""
+    """Any layer, moved a little and mostly lit about as brightly as the face."""
     layer = layers[int(rng.integers(len(layers)))]
     layer = cv2.warpAffine(layer, wobble(rng, 0.02), (SIZE, SIZE), borderMode=cv2.BORDER_REPLICATE)
-    gain = min(1.1, 0.3 + cv2.mean(face[40:100, 30:82])[0] / 200) * rng.uniform(0.75, 1.1)
+    # A dark face may be dark skin in good light, under a mask as white as any.
+    light = 1 if rng.random() < 0.35 else min(1.1, 0.3 + cv2.mean(face[40:100, 30:82])[0] / 200)
+    gain = light * rng.uniform(0.75, 1.1)
     return cv2.transform(layer, np.diag([gain, gain, gain, 1]))
