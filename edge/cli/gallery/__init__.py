@@ -5,13 +5,16 @@ import click
 from edge.cli.group import LazyGroup
 
 COMMANDS = {
+    "add": "edge.cli.gallery.add:add",
     "backup": "edge.cli.gallery.upkeep:backup",
     "check": "edge.cli.gallery.upkeep:check",
     "edit": "edge.cli.gallery.changes:edit",
     "export": "edge.cli.gallery.people:export",
+    "import": "edge.cli.gallery.import_:import_people",
     "keep-crops": "edge.cli.gallery.upkeep:keep_crops",
     "list": "edge.cli.gallery.people:list_people",
     "purge": "edge.cli.gallery.changes:purge",
+    "re-embed": "edge.cli.gallery.reembed:re_embed",
     "reinstate": "edge.cli.gallery.changes:reinstate",
     "remove": "edge.cli.gallery.changes:remove",
     "remove-template": "edge.cli.gallery.changes:remove_template",

@@ -1,0 +1,129 @@
+"""Whether a new face is somebody else's, and whether one person's photos agree."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge.bundle import Bundle
+from edge.bundle.patterns import CLEAR
+from edge.enrolment.records import Portrait
+from edge.gallery.records import Template
+from edge.gallery.store import Gallery
+from edge.gallery.thresholds import Thresholds
+from edge.vision.embedding import MaskedHead
+
+# A small site's photos share a camera and a room, which makes its people more alike than the calibration's. So a
+# duplicate is judged as if there were at least this many templates, and a weaker likeness is only a warning.
+LEAST_TEMPLATES = 3000
+ALIKE_LOG_RATE = -1.5  # photos of one person agree, on average, better than all but this share of strangers' pairs
+SAME_LOG_RATE = -4.0  # and one pair this close is enough
+_READ_AT_ONCE = 512
+
+
+@dataclass(frozen=True)
+class Lookalike:
+    person_id: str
+    score: float
+    is_duplicate: bool  # if not, the door might still confuse them
+
+
+class Likeness:
+    """An embedding of every template in the gallery, and of those that are yet to be committed or never will be."""
+
+    def __init__(self, bundle: Bundle, head: MaskedHead) -> None:
+        self._head, self._calibration = head, bundle.manifest.calibration
+        self._thresholds = Thresholds(self._calibration)
+        self._embeddings = np.zeros((0, bundle.manifest.embedding_size), np.float32)
+        self._owners: list[tuple[str, int]] = []  # the person and the pattern of each row in use
+        self._rows: dict[str, list[int]] = {}
+        self._count = 0
+        self.revision = 0  # of the gallery, when it was last read
+
+    def catch_up(self, gallery: Gallery) -> None:
+        revision = gallery.revision()
+        if revision == self.revision:
+            return
+        owners: dict[str, str] = {}
+        for change in {change.person_id: change for change in gallery.changes(self.revision)}.values():
+            rows = self._rows.pop(change.person_id, [])
+            self._embeddings[rows] = 0
+            self._count -= len(rows)
+            owners |= {template.id: change.person_id for template in change.templates}
+        ids = list(owners)
+        self._reserve(len(ids))
+        for start in range(0, len(ids), _READ_AT_ONCE):
+            templates = list(gallery.templates(ids[start : start + _READ_AT_ONCE]).values())
+            for template, embedding in zip(templates, self._embed(templates), strict=True):
+                self.add(owners[template.id], embedding, template.pattern)
+        self.revision = revision
+
+    def add(self, person_id: str, embedding: NDArray[np.float32], pattern: int) -> None:
+        self._reserve(1)
+        self._embeddings[len(self._owners)] = embedding
+        self._rows.setdefault(person_id, []).append(len(self._owners))
+        self._owners.append((person_id, pattern))
+        self._count += 1
+
+    def nearest_others(self, portraits: Sequence[Portrait], person_id: str) -> list[Lookalike | None]:
+        """For each portrait, the other person whom the door would take it for."""
+        if not self._count or not portraits:
+            return [None] * len(portraits)
+        found: list[Lookalike | None] = []
+        for portrait in portraits:
+            scores = self._embeddings[: len(self._owners)] @ portrait.embedding
+            scores[self._rows.get(person_id, [])] = -1
+            other, pattern = self._owners[scores.argmax()]
+            score, patterns = float(scores.max()), (self._widen(pattern), self._widen(portrait.pattern))
+            confusable, duplicate = (
+                max(self._thresholds.calibrated(pattern, templates) for pattern in patterns)
+                for templates in (self._count, max(self._count, LEAST_TEMPLATES))
+            )
+            found.append(Lookalike(other, score, score >= duplicate) if score >= confusable else None)
+        return found
+
+    def odd_ones(self, portraits: Sequence[Portrait], person_id: str) -> list[bool]:
+        if not portraits:
+            return []
+        enrolled = self._embeddings[self._rows.get(person_id, [])]
+        return odd_ones(np.stack([portrait.embedding for portrait in portraits]), enrolled, *self.agreement)
+
+    @property
+    def agreement(self) -> tuple[float, float]:
+        """The cosines at which two faces are alike, and at which they are the same."""
+        rarities = np.negative(self._calibration.log_rates)
+        alike, same = np.interp([-ALIKE_LOG_RATE, -SAME_LOG_RATE], rarities, self._calibration.scores[CLEAR])
+        return float(alike), float(same)
+
+    def _embed(self, templates: Sequence[Template]) -> NDArray[np.float32]:
+        embeddings = np.empty((len(templates), self._embeddings.shape[1]), np.float32)
+        patterns = np.array([self._widen(template.pattern) for template in templates])
+        for pattern in set(patterns.tolist()):
+            rows = np.flatnonzero(patterns == pattern).tolist()
+            embeddings[rows] = self._head.embed(np.stack([templates[row].map.ravel() for row in rows]), pattern)
+        return embeddings
+
+    def _widen(self, pattern: int) -> int:
+        return self._calibration.widen(pattern) or CLEAR
+
+    def _reserve(self, more: int) -> None:
+        used = len(self._owners)
+        if used + more > len(self._embeddings):
+            grown = np.zeros(((used + more) * 5 // 4 + 256, self._embeddings.shape[1]), np.float32)
+            grown[:used] = self._embeddings[:used]
+            self._embeddings = grown
+
+
+def odd_ones(new: NDArray[np.float32], enrolled: NDArray[np.float32], alike: float, same: float) -> list[bool]:
+    """Which new faces are not this person's: the one enrolled, else the one most photos show, else the first."""
+    faces = np.concatenate([enrolled, new])
+    scores = faces @ faces.T
+    members = np.arange(len(faces)) < len(enrolled)
+    if not members.any():
+        # Close pairs count twice, so that a stranger who is faintly like everybody is not taken for the subject.
+        members[((scores >= alike).sum(1) + (scores >= same).sum(1)).argmax()] = True
+    # Growing the group until nobody else fits means that a second run refuses the same photos as the first.
+    while (joining := ~members & ((scores[members].mean(0) >= alike) | (scores[members].max(0) >= same))).any():
+        members |= joining
+    return (~members[len(enrolled) :]).tolist()

@@ -1,0 +1,33 @@
+"""An import's report as a CSV file, a row for each photo."""
+
+import csv
+import re
+from typing import TextIO
+
+from edge.enrolment.records import Outcome, PhotoOutcome
+
+COLUMNS = ("source", "name", "external_id", "id", "person_status", "photo", "status", "reason", "detail", "warnings")
+
+
+class CsvReport:
+    def __init__(self, file: TextIO) -> None:
+        """`file` is open with `newline=""`."""
+        self._writer = csv.writer(file, quoting=csv.QUOTE_ALL)
+        self._writer.writerow(COLUMNS)
+
+    def write(self, outcome: Outcome) -> None:
+        person = (outcome.source, outcome.name, outcome.external_id, outcome.id, outcome.status)
+        photos: tuple[PhotoOutcome | Outcome, ...] = outcome.photos or (outcome,)
+        for item in photos:
+            result = ("" if item is outcome else item.source, item.status, item.reason, item.detail)
+            self._writer.writerow(_inert(cell or "") for cell in (*person, *result, "; ".join(outcome.warnings)))
+
+
+def printable(text: str) -> str:
+    """With control codes, and the bytes of a file name that is not Unicode, spelled out."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def _inert(text: str) -> str:
+    """Keep a spreadsheet from running a cell as a formula, also when it splits the row at semicolons."""
+    return re.sub(r'(^|;)(?=[ "]*[=+\-@])', r"\1'", printable(text))
