@@ -1,5 +1,8 @@
 """Turns feature maps into embeddings, with the elements that an occlusion corrupts dropped."""
 
+import threading
+from collections import OrderedDict
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -7,18 +10,46 @@ from edge.bundle import Bundle
 from edge.bundle.masks import MaskDictionary
 from edge.bundle.patterns import CLEAR
 
+_CACHE_BYTES = 16 << 20
+_FEW_MAPS = 3  # BLAS repacks the weights for a matrix product, which costs about three vector products
+
 
 class MaskedHead:
+    """Threads may share one."""
+
     def __init__(self, head: NDArray[np.float32], masks: MaskDictionary) -> None:
         self._weights, self._bias, self._masks = head[:-1], head[-1], masks
+        self._kept: OrderedDict[int, tuple[NDArray[np.intp], NDArray[np.float32]]] = OrderedDict()
+        self._lock = threading.Lock()
 
     @classmethod
     def of(cls, bundle: Bundle) -> "MaskedHead":
         return cls(bundle.head, bundle.masks)
 
     def embed(self, maps: NDArray[np.float32], pattern: int) -> NDArray[np.float32]:
-        """Map (..., map elements) to unit vectors (..., embedding size). A NaN or a zero gives NaN."""
-        kept = maps if pattern == CLEAR else maps * self._masks.compose(pattern)
-        embeddings = kept @ self._weights + self._bias
+        """Map (..., map elements) to unit vectors (..., embedding size). A NaN in a kept element gives NaN."""
+        if maps.shape[-1] != len(self._weights):
+            raise ValueError(f"expected maps of {len(self._weights)} elements, got shape {maps.shape}")
+        kept, weights = (maps, self._weights) if pattern == CLEAR else self._masked(maps, pattern)
         with np.errstate(invalid="ignore", divide="ignore"):
+            if kept.ndim == 2 and 1 < len(kept) <= _FEW_MAPS:
+                embeddings = np.stack([one @ weights for one in kept]) + self._bias
+            else:
+                embeddings = kept @ weights + self._bias
             return embeddings / np.linalg.norm(embeddings, axis=-1, keepdims=True)
+
+    def _masked(self, maps: NDArray[np.float32], pattern: int) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        """A product's cost is in reading the weights, so recent patterns keep a copy of the rows that they use."""
+        with self._lock:
+            if pattern not in self._kept:
+                keep = self._masks.compose(pattern)
+                elements = np.flatnonzero(keep)
+                room = _CACHE_BYTES - len(elements) * self._weights[0].nbytes
+                if room < _CACHE_BYTES // 2:  # copies this large would only push each other out
+                    return np.where(keep, maps, np.float32(0)), self._weights
+                while sum(weights.nbytes for _, weights in self._kept.values()) > room:
+                    self._kept.popitem(last=False)
+                self._kept[pattern] = elements, self._weights[elements]
+            self._kept.move_to_end(pattern)
+            elements, weights = self._kept[pattern]
+        return maps.take(elements, axis=-1), weights
