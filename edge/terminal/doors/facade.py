@@ -84,6 +84,11 @@ class Doors:
         """The measured pulses of the last card sent, in words."""
         return self._wiegand.timing if self._wiegand else None
 
+    @property
+    def webhook_busy(self) -> bool:
+        """Whether events still wait for the receiver's answer."""
+        return self._webhook is not None and self._webhook.busy
+
     def obstacle(self, card: str | None) -> str | None:
         """Why a grant to this card's holder could not be acted on. Ask first, so as to log a refusal, not a grant."""
         if self._closed:

@@ -52,6 +52,10 @@ class Webhook:
         for thread in self._threads:
             thread.start()
 
+    @property
+    def busy(self) -> bool:
+        return bool(self._grants.unfinished_tasks or self._events.unfinished_tasks)
+
     def publish(self, message: Message) -> None:
         try:
             (self._grants if message.is_grant else self._events).put_nowait(message)
@@ -69,6 +73,7 @@ class Webhook:
         while not (self._stop.is_set() or (self._closing.is_set() and lane.empty())):
             with contextlib.suppress(queue.Empty):
                 self._deliver(lane.get(timeout=0.1))
+                lane.task_done()
 
     def _deliver(self, message: Message) -> None:
         pause_s = _FIRST_RETRY_S

@@ -4,9 +4,11 @@ import select
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import msgspec
 
+import edge
 from edge.terminal.doors import wiegand_pulser
 from edge.terminal.doors.panel import Exchange
 from edge.terminal.doors.records import DoorError, Grant
@@ -23,7 +25,8 @@ _RETRY_S = 1.0
 class Pulser:
     def __init__(self, settings: WiegandSettings) -> None:
         command = [sys.executable, "-m", wiegand_pulser.__name__]
-        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
+        home = Path(edge.__file__).parents[1]  # -m imports from the working folder first, so make that ours
+        self._process = subprocess.Popen(command, cwd=home, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
         self._ask(settings, _START_S)
 
     @property

@@ -6,6 +6,8 @@ import termios
 import threading
 import time
 import tty
+from binascii import crc_hqx
+from unittest import mock
 
 import pytest
 
@@ -42,7 +44,6 @@ class Cable(osdp.Channel):
         return data
 
     def write(self, buf):
-        self.last_command = bytes(buf)
         return os.write(self.panel_end, buf)
 
     def flush(self):
@@ -188,19 +189,20 @@ def test_a_restarted_panel_gets_no_old_card(bus, seen, impatient):
 
 def test_a_lost_reply_is_not_repeated_once_its_card_has_expired(bus):
     doors, panel = bus.start_reader(), bus.connect()
-    lost = []
-    read = bus.cable.read
-    bus.cable.read = lambda size: lost.append(read(size)) or b""  # the panel goes deaf, and so polls again
-    grant = Grant(card=CARD, expires_at=soon(0.3))
-    doors.grant(grant)
-    until(lambda: any(lost))
     panel.stop()
+    time.sleep(0.05)
+    grant = Grant(card=CARD, expires_at=soon(0.6))
+    doors.grant(grant)
+    time.sleep(0.1)
+    with mock.patch.object(bus.cable, "write", side_effect=len) as write:
+        until(lambda: panel.cp.ctx.refresh() or write.called)
+    poll = write.call_args.args[0]
+    bus.cable.write(poll)
+    lost = bus.cable.read(4096, 5)
+    assert len(lost) > len(poll)  # not a bare acknowledgement: it holds the card
     until(lambda: grant.expired)
-    replies = b"".join(lost) + read(4096)
-    bus.cable.write(bus.cable.last_command)
-    again = read(4096, 0.3)
-    plain_ack_size = 16  # a card's reply is longer
-    assert len(again) <= plain_ack_size or again not in replies
+    bus.cable.write(poll)
+    assert bus.cable.read(4096, 0.3) != lost
 
 
 @pytest.mark.parametrize("key", [None, bytes(16), bytes(range(0x30, 0x40))], ids=["plain", "wrong", "default"])
@@ -267,3 +269,15 @@ def test_bad_keys_and_ports_stop_the_start(bus, tmp_path):
         with pytest.raises(ConfigError, match=message) as error:
             bus.start_reader()
         assert text not in str(error.value)
+
+
+def test_noise_and_a_senseless_command_do_not_stop_the_bus(bus):
+    bus.key_file.unlink()
+    bus.start_reader(install_mode=True)  # which takes plain packets, so this one can be written by hand
+    led_that_does_nothing = bytes([0x53, 3, 22, 0, 0x04, 0x69, *bytes(14)])
+    bus.cable.write(bytes(range(40)))
+    time.sleep(0.1)
+    bus.cable.write(b"\xff" + led_that_does_nothing + crc_hqx(led_that_does_nothing, 0x1D0F).to_bytes(2, "little"))
+    assert bus.cable.read(4096, 5)
+    bus.connect(flags=[])
+    bus.assert_only_a_fresh_card_arrives()
