@@ -5,11 +5,13 @@ import click
 from edge.cli.group import LazyGroup
 
 COMMANDS = {
+    "audit": "edge.cli.audit:audit",
     "demo": "edge.cli.demo:demo",
     "door": "edge.cli.door:door",
     "eval": "edge.cli.evaluate:evaluate",
     "gallery": "edge.cli.gallery:gallery",
     "identify": "edge.cli.identify:identify",
+    "run": "edge.cli.run:run",
     "verify": "edge.cli.identify:verify",
 }
 

@@ -8,7 +8,7 @@ from datetime import datetime
 from functools import partial
 
 from edge.errors import FacelatchError, GalleryError
-from edge.gallery.vault import Vault
+from edge.gallery.store import Gallery
 from edge.terminal.audit.chain import BrokenChainError, Chain, Draft, Row
 from edge.terminal.audit.query import LARGEST, select
 from edge.terminal.audit.records import AuditError, Entry, Filter, Head, Verdict, microseconds
@@ -25,8 +25,8 @@ ANYONE_CAN_CAUSE = ("denied", "hint")  # so a stranger cannot use up the space t
 class AuditLog:
     """Safe to share between threads, and to open from several processes. Close it before its gallery."""
 
-    def __init__(self, gallery: Vault, *, reserve_bytes: int = RESERVE_BYTES) -> None:
-        self._gallery = gallery
+    def __init__(self, gallery: Gallery, *, reserve_bytes: int = RESERVE_BYTES) -> None:
+        self.gallery = gallery
         self._chain = Chain(gallery)
         self._storage = Storage(gallery.folder, self._chain.checkpoint(0, b"", 0), reserve_bytes)
         self._journal_taken = 0
@@ -65,11 +65,11 @@ class AuditLog:
 
     def sync(self) -> None:
         """Chain in the gallery's administrative changes, each once. Every other call does this first."""
-        with self._gallery.database.aside():  # a change that may yet be undone is not history
-            while self._gallery.journal(self._journal_taken, 1):
+        with self.gallery.database.aside():  # a change that may yet be undone is not history
+            while self.gallery.journal(self._journal_taken, 1):
                 with self._storage.read() as sql:
                     self._journal_taken = last_journal(sql)
-                if self._gallery.journal(self._journal_taken, 1):
+                if self.gallery.journal(self._journal_taken, 1):
                     self._storage.write(self._take_changes)
 
     def since(self, seq: int, limit: int = BATCH) -> list[Entry]:
@@ -97,7 +97,7 @@ class AuditLog:
             rows = select(sql, where, after, before, limit, newest_first)
         if not rows:
             return []
-        with self._gallery.snapshot():
+        with self.gallery.snapshot():
             return [self._chain.open(row) for row in rows]
 
     def entries(self, where: Filter = EVERYTHING, *, after: int = 0) -> Iterator[Entry]:
@@ -110,12 +110,12 @@ class AuditLog:
         self.sync()
         with self._storage.read() as sql:
             seq, link = last_link(sql)
-        return self._chain.signed(Head(gallery=self._gallery.id, seq=seq, link=link.hex(), taken=utc_now()))
+        return self._chain.signed(Head(gallery=self.gallery.id, seq=seq, link=link.hex(), taken=utc_now()))
 
     def verify(self, head: Head | None = None) -> Verdict:
         """Without a head, a log that lost only its newest entries passes."""
         if head and head != self._chain.signed(head):
-            whose = "was altered" if head.gallery == self._gallery.id else "belongs to another gallery"
+            whose = "was altered" if head.gallery == self.gallery.id else "belongs to another gallery"
             raise AuditError(f"the head {whose}")
         self._sync_for_reading()
         count, problem = 0, None
@@ -154,7 +154,7 @@ class AuditLog:
             if last <= read_checkpoint(sql).seq:
                 return 0
         details: dict[str, Detail] = {
-            "actor": actor or self._gallery.actor,
+            "actor": actor or self.gallery.actor,
             "before": before.isoformat(),
             "through": last,
         }
@@ -165,7 +165,7 @@ class AuditLog:
                 time.sleep(0.02)  # SQLite's lock has no queue: leave a gap for other processes
         with self._storage.read() as sql:
             journal = read_checkpoint(sql).journal
-        self._gallery.trim_journal(journal)
+        self.gallery.trim_journal(journal)
         return removed
 
     def _sync_for_reading(self) -> None:
@@ -173,7 +173,7 @@ class AuditLog:
             self.sync()
 
     def _take_changes(self, sql: sqlite3.Connection) -> None:
-        self._insert(sql, map(self._chain.draft_change, self._gallery.journal(last_journal(sql), BATCH)))
+        self._insert(sql, map(self._chain.draft_change, self.gallery.journal(last_journal(sql), BATCH)))
 
     def _insert(self, sql: sqlite3.Connection, drafts: Iterable[Draft]) -> int:
         seq, link = last_link(sql)

@@ -72,6 +72,10 @@ class Storage:
         """On disk when it returns. `change` may be run again. Only what is urgent gets the reserve's second half."""
 
         def commit() -> Result:
+            if self.reserve.left < self.reserve.size:
+                # Short of space: reuse the write-ahead log, which would else grow by several pages for each entry.
+                with suppress(sqlite3.OperationalError):
+                    self._writer.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
             self._writer.execute("BEGIN IMMEDIATE")
             try:
                 result = change(self._writer)
@@ -80,18 +84,9 @@ class Storage:
             finally:
                 self._writer.rollback()
 
-        def attempt() -> Result:
-            try:
-                return commit()
-            except sqlite3.OperationalError as error:
-                if not self._is_full(error):
-                    raise
-            self._writer.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()  # lets the write-ahead log be reused
-            return commit()
-
         with self._write_lock, self._explained():
             self._check_in_place()
-            result = self._with_room(attempt, keep=0 if urgent else self.reserve.size // 2)
+            result = self._with_room(commit, keep=0 if urgent else self.reserve.size // 2)
             self.reserve.refill()
             return result
 

@@ -1,0 +1,26 @@
+"""Writes CSV that a spreadsheet opens as text, whatever people are called."""
+
+import csv
+import io
+from collections.abc import Iterable, Iterator, Sequence
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")  # and their full-width forms
+
+
+def inert(cell: object) -> object:
+    """Text that would run as a formula gets a leading apostrophe. Numbers stay numbers."""
+    if isinstance(cell, str) and (cell.lstrip().startswith(_FORMULA_STARTS) or cell.startswith(("\t", "\r", "\n"))):
+        return f"'{cell}"
+    return cell
+
+
+def csv_lines(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:
+    """Write them as UTF-8, with newlines untouched. The byte order mark makes Excel read them as such."""
+    yield "\ufeff" + _line(header)
+    yield from map(_line, rows)
+
+
+def _line(row: Sequence[object]) -> str:
+    buffer = io.StringIO()
+    csv.writer(buffer, quoting=csv.QUOTE_NONNUMERIC).writerow(map(inert, row))
+    return buffer.getvalue()
