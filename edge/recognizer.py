@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 from edge.backends import open_backend
 from edge.bundle import Bundle
 from edge.bundle.manifest import Precision
-from edge.bundle.patterns import blocks_of
+from edge.bundle.patterns import blocks_of, describe
+from edge.errors import GalleryError
 from edge.gallery.index import MaskedIndex
-from edge.gallery.records import Person
+from edge.gallery.records import Person, utc_now
 from edge.gallery.store import Gallery
 from edge.gallery.thresholds import DEFAULT_FALSE_ACCEPT_RATE, Thresholds, Verdict
 from edge.vision.analyzer import Analyzer, Face
@@ -31,11 +32,19 @@ class Match:
     candidate: Person | None  # the nearest person, accepted or not
     score: float | None
     threshold: float | None
-    reason: str
+    reason: str  # "match", a reason of `Verdict`, or why a matched person is barred, such as "suspended"
 
     @property
     def accepted(self) -> bool:
         return self.reason == "match"
+
+    def summary(self) -> str:
+        """One line for people."""
+        verdict = "accepted" if self.accepted else f"refused ({self.reason})"
+        if self.candidate:
+            relation = " as" if self.accepted else ", nearest"
+            verdict += f"{relation} {self.candidate.name}: score {self.score:.2f}, needs {self.threshold:.2f}"
+        return f"{verdict}; covered: {describe(self.face.pattern)}" if self.face.pattern else verdict
 
     def to_json(self) -> dict[str, Any]:
         detection = self.face.detection
@@ -61,15 +70,16 @@ class Recognizer:
         *,
         bundle: Path | str | None = None,
         backend: str = "auto",
-        key_file: Path | None = None,
+        key_file: Path | str | None = None,
         false_accept_rate: float = DEFAULT_FALSE_ACCEPT_RATE,
         threads: int | None = None,
         precision: Precision | None = None,
     ) -> None:
         self.bundle = Bundle(bundle)
         self.thresholds = Thresholds(self.bundle.manifest.calibration, false_accept_rate)
-        self._turn = threading.RLock()
+        self.turn = threading.RLock()  # hold it to use `analyzer` or `backend` directly
         with ExitStack() as resources:
+            key_file = Path(key_file) if key_file else None
             space = self.bundle.manifest.feature_space
             self.gallery = resources.enter_context(Gallery.open(Path(gallery), key_file=key_file, feature_space=space))
             self.backend = open_backend(self.bundle, backend, threads=threads, precision=precision)
@@ -82,18 +92,20 @@ class Recognizer:
     def identify(self, photo: Photo) -> list[Match]:
         """Every face in a still (a file, its bytes or a BGR array), largest first."""
         picture = photo if isinstance(photo, np.ndarray) else load_picture(photo)
-        with self._turn:
+        with self.turn:
             return [self._match(face) for face in self.analyzer.describe(picture, self.analyzer.find_in_photo(picture))]
 
     def identify_frame(self, frame: NDArray[np.uint8]) -> list[Match]:
         """Like `identify`, with the single quick detection pass that suits a camera."""
-        with self._turn:
+        with self.turn:
             return [self._match(face) for face in self.analyzer.describe(frame, self.analyzer.find_in_frame(frame))]
 
     def verify(self, photo: Photo, person_id: str) -> Match | None:
         """Whether the largest face is this person's; None if there is no face."""
+        if self.gallery.person(person_id) is None:
+            raise GalleryError(f"nobody has the id {person_id!r}; `facelatch gallery list` shows the ids")
         picture = photo if isinstance(photo, np.ndarray) else load_picture(photo)
-        with self._turn:
+        with self.turn:
             faces = self.analyzer.describe(picture, self.analyzer.find_in_photo(picture)[:1])
             return self._match(faces[0], person_id) if faces else None
 
@@ -104,17 +116,22 @@ class Recognizer:
         masked_as = self.bundle.manifest.calibration.widen(pattern)
         if masked_as is None:
             return Verdict("uncover")
-        with self._turn:
+        with self.turn:
             neighbours = self.index.search(face_map, masked_as, claimed)
         return self.thresholds.judge(neighbours, attempts, claimed=claimed is not None)
 
     def _match(self, face: Face, claimed: str | None = None) -> Match:
         verdict = self.judge(face.map, face.pattern, claimed=claimed)
         person = self.gallery.person(verdict.person_id) if verdict.person_id else None
-        return Match(face, person, verdict.score, verdict.threshold, verdict.reason)
+        reason: str = verdict.reason
+        if person is None and verdict.matched:  # erased since the search
+            reason = "unknown"
+        elif person and verdict.matched and (barred := self.gallery.why_barred(person, utc_now())):
+            reason = barred.value
+        return Match(face, person, verdict.score, verdict.threshold, reason)
 
     def close(self) -> None:
-        with self._turn:
+        with self.turn:
             self._resources.close()
 
     def __enter__(self) -> "Recognizer":

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from edge.bundle.patterns import CLEAR
+from edge.bundle.patterns import CLEAR, widen
 from edge.errors import BundleError
 
 FORMAT = 1
@@ -42,10 +42,11 @@ class DetectorSettings(Record, frozen=True):
 
 
 class Calibration(Record, frozen=True):
-    """For each pattern, the cosine that impostor pairs exceed at each rate."""
+    """For each pattern, the score (cosine times both faces' strengths) that impostor pairs exceed at each rate."""
 
     log_rates: list[float]  # log10 of the share of pairs, falling
     scores: dict[int, list[float]]  # by pattern, rising
+    weak_below: dict[int, Annotated[float, Meta(gt=0)]]  # by pattern, the embedding length under which a face is weak
     pairs: int  # impostor pairs scored for each pattern
     lowest_rate: float  # the fitted tail is not trusted below this
     source: str
@@ -53,6 +54,8 @@ class Calibration(Record, frozen=True):
     def __post_init__(self) -> None:
         if CLEAR not in self.scores:
             raise ValueError("the clear pattern is not calibrated")
+        if self.scores.keys() - self.weak_below.keys():
+            raise ValueError("a calibrated pattern has no `weak_below`")
         for pattern, scores in self.scores.items():
             rising = all(low <= high for low, high in itertools.pairwise(scores))
             if len(scores) != len(self.log_rates) or not rising or not all(map(math.isfinite, scores)):
@@ -60,10 +63,7 @@ class Calibration(Record, frozen=True):
 
     def widen(self, pattern: int) -> int | None:
         """The smallest calibrated pattern that contains this one, or None if the face is too covered."""
-        if pattern in self.scores:
-            return pattern
-        wider = (known for known in self.scores if known & pattern == pattern)
-        return min(wider, key=lambda known: (known.bit_count(), known), default=None)
+        return widen(pattern, self.scores)
 
 
 class Manifest(Record, frozen=True):

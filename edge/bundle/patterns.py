@@ -1,6 +1,6 @@
 """Occlusion patterns: nine bits, one for each face block, numbered by rows (eyes, nose, mouth)."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 BLOCKS = 9
 CLEAR = 0
@@ -16,6 +16,14 @@ def pattern_of(blocks: Iterable[int]) -> int:
 
 def blocks_of(pattern: int) -> list[int]:
     return [block for block in range(BLOCKS) if pattern >> block & 1]
+
+
+def widen(pattern: int, known: Collection[int]) -> int | None:
+    """The smallest known pattern that contains this one, lower blocks first; None if there is none."""
+    if pattern in known:
+        return pattern
+    wider = (other for other in known if other & pattern == pattern)
+    return min(wider, key=lambda other: (other.bit_count(), -other), default=None)
 
 
 def describe(pattern: int) -> str:

@@ -1,6 +1,7 @@
 """Options and output that the commands share."""
 
 import json
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,17 +23,43 @@ backend_option = click.option(
 gallery_option = click.option(
     "--gallery", type=FOLDER, required=True, envvar="FACELATCH_GALLERY", help="Gallery folder."
 )
-key_option = click.option(
-    "--key",
-    type=FILE,
-    envvar="FACELATCH_KEY",
-    help="The gallery's master key [its file in your config folder].",
-)
+_KEY_HELP = "The gallery's master key [its file in your config folder]."
+key_option = click.option("--key", type=FILE, envvar="FACELATCH_KEY", help=_KEY_HELP)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON Lines.")
+
+
+precision_option = click.option(
+    "--precision", type=click.Choice(["int8", "float"]), help="The networks' precision [the fastest that is safe]."
+)
+_rate_option = click.option(
+    "--false-accept-rate", type=float, default=1e-3, show_default=True, help="Share of strangers' attempts to allow."
+)
+
+
+def recognizer_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Options named as the keyword arguments of `Recognizer`."""
+    key_file = click.option("--key", "key_file", type=FILE, envvar="FACELATCH_KEY", help=_KEY_HELP)
+    for option in (_rate_option, precision_option, backend_option, bundle_option, key_file, gallery_option):
+        command = option(command)
+    return command
 
 
 def print_json(record: Any) -> None:
     click.echo(json.dumps(record, allow_nan=False))
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]], title: str | None = None) -> None:
+    """Cells are plain text, never markup."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+
+    table = Table(*headings, title=title, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False)
+    for row in rows:
+        table.add_row(*row)
+    console = Console(markup=False, emoji=False, highlight=False)
+    console.width = console.width if console.is_terminal else 200
+    console.print(table)
 
 
 def announce_backend(description: str) -> None:

@@ -11,6 +11,8 @@ class Hit:
     person_id: str
     score: float  # the exact cosine with the person's best template
     pattern: int  # the calibrated pattern that both faces were masked with
+    probe_length: float  # of each embedding before it was normalised
+    enrolled_length: float
 
 
 @dataclass(frozen=True, eq=False)

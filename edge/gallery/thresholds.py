@@ -15,7 +15,7 @@ DEFAULT_FALSE_ACCEPT_RATE = 1e-3  # of strangers' attempts
 LOOSEST_PAIR_RATE = 1e-5
 TIE_MARGIN = 0.05
 
-Reason = Literal["match", "unknown", "ambiguous", "uncover", "too_small", "empty_gallery"]
+Reason = Literal["match", "unknown", "ambiguous", "uncover", "empty_gallery"]
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,11 @@ class Verdict:
     @property
     def matched(self) -> bool:
         return self.reason == "match"
+
+
+def strength(lengths: NDArray[np.floating], weak_below: float) -> NDArray[np.floating]:
+    """Up to 1. Blurred, dark and turned faces have short embeddings, and all resemble one another."""
+    return np.minimum(lengths / weak_below, 1)
 
 
 class Thresholds:
@@ -48,14 +53,29 @@ class Thresholds:
         return float(self._score_at(pattern, -math.log10(pair_rate)))
 
     def judge(self, neighbours: Neighbours, attempts: int = 1, *, claimed: bool = False) -> Verdict:
+        """Nothing here lowers the calibrated threshold: the gallery and a weak face can only raise it."""
         best, others = neighbours.best, neighbours.others
         if best is None:
             return Verdict("uncover" if neighbours.templates else "empty_gallery")
-        threshold = self.calibrated(best.pattern, 1 if claimed else neighbours.templates, attempts)
+        weak_below = self._calibration.weak_below[best.pattern]
+        probe, enrolled = strength(np.array([best.probe_length, best.enrolled_length]), weak_below).tolist()
+        bar = self.calibrated(best.pattern, 1 if claimed else neighbours.templates, attempts)
+        bar += self._crowding(best.pattern, others * probe, neighbours.templates)
+        threshold = min(bar / (probe * enrolled), 1.0)
         reason: Reason = "unknown"
         if best.score >= threshold:  # false for a NaN
             reason = "match" if not len(others) or best.score - others[0] >= TIE_MARGIN else "ambiguous"
         return Verdict(reason, best.person_id, best.score, threshold)
+
+    def _crowding(self, pattern: int, others: NDArray[np.float32], templates: int) -> float:
+        """How much nearer this face is to the other people than calibration expects of impostors.
+
+        One camera, one room or one kind of face makes everybody more alike, and the runners-up show it.
+        """
+        if not len(others):
+            return 0.0
+        rates = (np.arange(len(others)) + 1.5) / (templates + 0.5)  # where each rank falls, on average
+        return max(float((others - self._score_at(pattern, -np.log10(rates))).mean()), 0.0)
 
     def _score_at(self, pattern: int, rarity: float | NDArray[np.float64]) -> NDArray[np.float64]:
         """The score that one impostor pair in 10**rarity exceeds; past the table, one that nobody reaches."""

@@ -68,8 +68,8 @@ class Analyzer:
         return self._run("trunk", crops)
 
     def enrolment_maps(self, crops: NDArray[np.uint8]) -> NDArray[np.float32]:
-        """The maps to store for aligned faces."""
-        return self.maps(crops)
+        """The maps to store: each averaged with its mirror image's, which steadies it for one more pass, once."""
+        return (self.maps(crops) + self.maps(np.ascontiguousarray(crops[:, :, ::-1]))) / 2
 
     def _run(self, stage: str, crops: NDArray[np.uint8]) -> NDArray[np.float32]:
         runner, batch = self._runners[stage], self.bundle.manifest.stages[stage].max_batch

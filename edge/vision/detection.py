@@ -71,7 +71,12 @@ class Detector:
         return distinct([Detection(face[:2].ravel(), face[2:] - 0.5, score) for face, score in found])
 
     def look_closer(
-        self, picture: NDArray[np.uint8], landmarks: NDArray[np.float32], *, mirrored: bool = False
+        self,
+        picture: NDArray[np.uint8],
+        landmarks: NDArray[np.float32],
+        *,
+        mirrored: bool = False,
+        min_score: float = 0,
     ) -> NDArray[np.float32] | None:
         """Find the landmarks again with the face upright and at the size that the network reads best."""
         canvas = self._canvases[self.smallest_canvas]
@@ -79,7 +84,8 @@ class Detector:
         if mirrored:
             canvas[0] = canvas[0, :, ::-1]
         margin = (np.array(canvas.shape[2:0:-1]) - CROP) / 2
-        points = self._read(canvas)[:, 5:].reshape(-1, 5, 2) - 0.5 - margin
+        rows = self._read(canvas)
+        points = rows[rows[:, 0] >= min_score, 5:].reshape(-1, 5, 2) - 0.5 - margin
         if mirrored:
             points = points[:, _MIRRORED_ORDER] * (-1, 1) + (CROP - 1, 0)
         drift = np.linalg.norm(points - TEMPLATE, axis=2).mean(1)

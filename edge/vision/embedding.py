@@ -14,6 +14,12 @@ _CACHE_BYTES = 16 << 20
 _FEW_MAPS = 3  # BLAS repacks the weights for a matrix product, which costs about three vector products
 
 
+def unit(embeddings: NDArray[np.float32]) -> NDArray[np.float32]:
+    """A zero gives NaN."""
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return embeddings / np.linalg.norm(embeddings, axis=-1, keepdims=True)
+
+
 class MaskedHead:
     """Threads may share one."""
 
@@ -28,15 +34,17 @@ class MaskedHead:
 
     def embed(self, maps: NDArray[np.float32], pattern: int) -> NDArray[np.float32]:
         """Map (..., map elements) to unit vectors (..., embedding size). A NaN in a kept element gives NaN."""
+        return unit(self.project(maps, pattern))
+
+    def project(self, maps: NDArray[np.float32], pattern: int) -> NDArray[np.float32]:
+        """Embeddings before they are normalised. Their lengths say how much of an identity each face shows."""
         if maps.shape[-1] != len(self._weights):
             raise ValueError(f"expected maps of {len(self._weights)} elements, got shape {maps.shape}")
         kept, weights = (maps, self._weights) if pattern == CLEAR else self._masked(maps, pattern)
-        with np.errstate(invalid="ignore", divide="ignore"):
+        with np.errstate(invalid="ignore"):
             if kept.ndim == 2 and 1 < len(kept) <= _FEW_MAPS:
-                embeddings = np.stack([one @ weights for one in kept]) + self._bias
-            else:
-                embeddings = kept @ weights + self._bias
-            return embeddings / np.linalg.norm(embeddings, axis=-1, keepdims=True)
+                return np.stack([one @ weights for one in kept]) + self._bias
+            return kept @ weights + self._bias
 
     def _masked(self, maps: NDArray[np.float32], pattern: int) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         """A product's cost is in reading the weights, so recent patterns keep a copy of the rows that they use."""

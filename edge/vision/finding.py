@@ -12,7 +12,7 @@ from edge.vision.detection import Detection, Detector, distinct
 # Face sides on the detector's canvas, in pixels.
 ROUGH_BELOW = 32  # landmark error climbs steeply under this
 PRECISE_SIDES = (48, 200)
-SURE = 0.65  # a face this confident needs no confirming
+SURE = 0.6  # a face this confident needs no confirming
 FAR_VIEW = 0.65  # the share of the small canvas that a picture takes when its face may fill it
 TILE_ZOOM = 3
 TILE_OVERLAP = 64
@@ -68,8 +68,9 @@ def _refine(detector: Detector, photo: NDArray[np.uint8], face: Detection, is_pr
     """Average the landmarks with those of the mirrored face, and drop a doubtful face that no close look confirms."""
     first = None if is_precise else detector.look_closer(photo, face.landmarks)
     landmarks = face.landmarks if first is None else first
-    second = detector.look_closer(photo, landmarks, mirrored=True)
-    if second is not None:
-        return replace(face, landmarks=(landmarks + second) / 2)
     is_large = face.side > min(photo.shape[:2]) / 3  # clutter is taken for small faces, not for a portrait's
-    return replace(face, landmarks=landmarks) if face.confidence >= SURE or is_large else None
+    is_doubtful = face.confidence < SURE and not is_large
+    second = detector.look_closer(photo, landmarks, mirrored=True, min_score=SURE if is_doubtful else 0)
+    if second is None:
+        return None if is_doubtful else replace(face, landmarks=landmarks)
+    return replace(face, landmarks=(landmarks + second) / 2)

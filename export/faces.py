@@ -1,0 +1,68 @@
+"""Aligned faces to calibrate and train on, read from folders."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge.errors import PictureError
+from edge.evaluation.datasets import photos_by_folder
+from edge.progress import track
+from edge.vision.alignment import CROP, align
+from edge.vision.analyzer import Analyzer
+from edge.vision.pictures import load_picture
+from export.errors import ExportError
+
+
+@dataclass(frozen=True, eq=False)
+class FaceSet:
+    crops: NDArray[np.uint8]  # (N, 112, 112, 3) BGR
+    people: NDArray[np.int64]  # (N,) equal for photos of one person
+    groups: NDArray[np.int64]  # (N,) equal for people of one sex and origin; all equal where that is not known
+    skipped: int = 0  # photos that were unreadable or showed no face
+
+    def __len__(self) -> int:
+        return len(self.crops)
+
+    def __getitem__(self, which: slice | NDArray[np.generic]) -> "FaceSet":
+        return FaceSet(self.crops[which], self.people[which], self.groups[which])  # type: ignore[index]
+
+
+def load_people(folder: Path, analyzer: Analyzer, limit: int | None = None) -> FaceSet:
+    """A folder for each person."""
+    crops, folders, skipped = _load(folder, analyzer, limit)
+    return FaceSet(crops, folders, np.zeros_like(folders), skipped)
+
+
+def load_strangers(folder: Path, analyzer: Analyzer, limit: int | None = None) -> FaceSet:
+    """A folder for each group of one sex and origin, with one photo of each person."""
+    crops, folders, skipped = _load(folder, analyzer, limit)
+    return FaceSet(crops, np.arange(len(crops)), folders, skipped)
+
+
+def _load(folder: Path, analyzer: Analyzer, limit: int | None) -> tuple[NDArray[np.uint8], NDArray[np.int64], int]:
+    """Over the limit, every folder gives its first photos."""
+    listed = photos_by_folder(folder).values()
+    by_turn = sorted((turn, label, path) for label, paths in enumerate(listed) for turn, path in enumerate(paths))
+    photos = sorted((label, path) for _, label, path in by_turn[:limit])
+    found = [(label, _aligned(path, analyzer)) for label, path in track(photos, f"Reading {folder.name}")]
+    kept = [(label, crop) for label, crop in found if crop is not None]
+    if not kept:
+        raise ExportError(f"found no face in the {len(photos)} photos under {folder}")
+    return np.stack([crop for _, crop in kept]), np.array([label for label, _ in kept]), len(photos) - len(kept)
+
+
+def _aligned(path: Path, analyzer: Analyzer) -> NDArray[np.uint8] | None:
+    """A 112x112 picture is taken as aligned already."""
+    try:
+        picture = load_picture(path)
+    except PictureError:
+        return None
+    if picture.shape[:2] == (CROP, CROP):
+        return picture
+    if not (faces := analyzer.find_in_photo(picture)):
+        return None
+    crop = np.empty((CROP, CROP, 3), np.uint8)
+    align(picture, faces[0].landmarks, out=crop)
+    return crop
