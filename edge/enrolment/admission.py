@@ -89,8 +89,8 @@ class Admission:
                 offered.add(finding.digest)
 
     def _compare_faces(self, person: Person) -> None:
-        found = self._likeness.nearest_others(list(self._candidates.values()), person.id)
-        lookalikes = {index: other for index, other in zip(self._candidates, found, strict=True) if other}
+        found = {index: self._likeness.nearest_other(face, person.id) for index, face in self._candidates.items()}
+        lookalikes = {index: other for index, other in found.items() if other}
         names = {other.person_id: self._name_of(other.person_id) for other in lookalikes.values()}
         duplicates = {index: other for index, other in lookalikes.items() if other.is_duplicate}
         if duplicates and self._rules.allow_lookalike:
@@ -125,7 +125,7 @@ class Admission:
         faces = {str(self._findings[index].digest): face for index, face in self._candidates.items()}
         self._register.write(self._applicant, self._stored, person, faces, note or None)
         for index, face in self._candidates.items():
-            self._likeness.add(person.id, face.embedding, face.pattern)
+            self._likeness.add(person.id, face.embedding * face.length, face.pattern)
             quality = round(face.quality.score, 2)
             self._settled[index] = PhotoOutcome(self._findings[index].source, "added", quality=quality)
 

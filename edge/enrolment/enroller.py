@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from pathlib import Path
 
 from threadpoolctl import threadpool_limits
@@ -109,7 +110,7 @@ class Enroller:
         def submit(applicant: Applicant, photo: Photo) -> Future[Finding]:
             if rules.allow_removed or applicant.namesake or applicant.person_id:
                 return self.examiners.submit(photo, rules)
-            return self.examiners.submit(photo, rules, lambda digest: bool(register.receipt(applicant, digest)))
+            return self.examiners.submit(photo, rules, partial(register.is_settled, applicant))
 
         def oldest() -> Examined:
             findings = [future.result() for future in waiting[0][1]]

@@ -1,7 +1,9 @@
 """Whether a new face is somebody else's, and whether one person's photos agree."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,10 +11,12 @@ from numpy.typing import NDArray
 from edge.bundle import Bundle
 from edge.bundle.patterns import CLEAR
 from edge.enrolment.records import Portrait
-from edge.gallery.records import Template
+from edge.gallery.index import COHORT
+from edge.gallery.matches import Hit, Neighbours
+from edge.gallery.records import MAX_TEMPLATES, Template
 from edge.gallery.store import Gallery
 from edge.gallery.thresholds import Thresholds
-from edge.vision.embedding import MaskedHead
+from edge.vision.embedding import MaskedHead, unit
 
 # A small site's photos share a camera and a room, which makes its people more alike than the calibration's. So a
 # duplicate is judged as if there were at least this many templates, and a weaker likeness is only a warning.
@@ -20,13 +24,19 @@ LEAST_TEMPLATES = 3000
 ALIKE_LOG_RATE = -1.5  # photos of one person agree, on average, better than all but this share of strangers' pairs
 SAME_LOG_RATE = -4.0  # and one pair this close is enough
 _READ_AT_ONCE = 512
+_SHORTLIST = 2 * MAX_TEMPLATES  # room for the person's own templates, and for the runners-up
 
 
 @dataclass(frozen=True)
 class Lookalike:
     person_id: str
-    score: float
     is_duplicate: bool  # if not, the door might still confuse them
+
+
+class _Owner(NamedTuple):
+    person_id: str
+    pattern: int
+    length: float
 
 
 class Likeness:
@@ -36,7 +46,7 @@ class Likeness:
         self._head, self._calibration = head, bundle.manifest.calibration
         self._thresholds = Thresholds(self._calibration)
         self._embeddings = np.zeros((0, bundle.manifest.embedding_size), np.float32)
-        self._owners: list[tuple[str, int]] = []  # the person and the pattern of each row in use
+        self._owners: list[_Owner | None] = []  # of each row; None once it is removed
         self._rows: dict[str, list[int]] = {}
         self._count = 0
         self.revision = 0  # of the gallery, when it was last read
@@ -48,7 +58,8 @@ class Likeness:
         owners: dict[str, str] = {}
         for change in {change.person_id: change for change in gallery.changes(self.revision)}.values():
             rows = self._rows.pop(change.person_id, [])
-            self._embeddings[rows] = 0
+            for row in rows:
+                self._embeddings[row], self._owners[row] = 0, None
             self._count -= len(rows)
             owners |= {template.id: change.person_id for template in change.templates}
         ids = list(owners)
@@ -60,28 +71,34 @@ class Likeness:
         self.revision = revision
 
     def add(self, person_id: str, embedding: NDArray[np.float32], pattern: int) -> None:
+        """`embedding` is not yet normalised."""
         self._reserve(1)
-        self._embeddings[len(self._owners)] = embedding
+        self._embeddings[len(self._owners)] = unit(embedding)
         self._rows.setdefault(person_id, []).append(len(self._owners))
-        self._owners.append((person_id, pattern))
+        self._owners.append(_Owner(person_id, pattern, float(np.linalg.norm(embedding))))
         self._count += 1
 
-    def nearest_others(self, portraits: Sequence[Portrait], person_id: str) -> list[Lookalike | None]:
-        """For each portrait, the other person whom the door would take it for."""
-        if not self._count or not portraits:
-            return [None] * len(portraits)
-        found: list[Lookalike | None] = []
-        for portrait in portraits:
-            scores = self._embeddings[: len(self._owners)] @ portrait.embedding
-            scores[self._rows.get(person_id, [])] = -1
-            other, pattern = self._owners[scores.argmax()]
-            score, patterns = float(scores.max()), (self._widen(pattern), self._widen(portrait.pattern))
-            confusable, duplicate = (
-                max(self._thresholds.calibrated(pattern, templates) for pattern in patterns)
-                for templates in (self._count, max(self._count, LEAST_TEMPLATES))
-            )
-            found.append(Lookalike(other, score, score >= duplicate) if score >= confusable else None)
-        return found
+    def nearest_other(self, portrait: Portrait, person_id: str) -> Lookalike | None:
+        """The other person whom the door would take this face for."""
+        scores = self._embeddings[: len(self._owners)] @ portrait.embedding
+        nearest = np.argpartition(-scores, _SHORTLIST)[:_SHORTLIST] if len(scores) > _SHORTLIST else range(len(scores))
+        best_rows: dict[str, int] = {}
+        for row in sorted(nearest, key=lambda row: -scores[row]):
+            if (owner := self._owners[row]) and owner.person_id != person_id:
+                best_rows.setdefault(owner.person_id, row)
+        if not best_rows:
+            return None
+        row, *runners_up = best_rows.values()
+        owner = self._owners[row]
+        assert owner is not None
+        pattern = max(self._widen(owner.pattern), self._widen(portrait.pattern), key=int.bit_count)
+        hit = Hit(owner.person_id, float(scores[row]), pattern, portrait.length, owner.length)
+        neighbours = Neighbours(hit, scores[runners_up[:COHORT]], self._count)
+        confusable, duplicate = (
+            self._thresholds.judge(neighbours, attempts).reason in ("match", "ambiguous")
+            for attempts in (1, math.ceil(LEAST_TEMPLATES / self._count))
+        )
+        return Lookalike(owner.person_id, duplicate) if confusable else None
 
     def odd_ones(self, portraits: Sequence[Portrait], person_id: str) -> list[bool]:
         if not portraits:
@@ -101,7 +118,7 @@ class Likeness:
         patterns = np.array([self._widen(template.pattern) for template in templates])
         for pattern in set(patterns.tolist()):
             rows = np.flatnonzero(patterns == pattern).tolist()
-            embeddings[rows] = self._head.embed(np.stack([templates[row].map.ravel() for row in rows]), pattern)
+            embeddings[rows] = self._head.project(np.stack([templates[row].map.ravel() for row in rows]), pattern)
         return embeddings
 
     def _widen(self, pattern: int) -> int:

@@ -10,6 +10,7 @@ from edge.enrolment.records import Portrait, Refusal, Rules
 from edge.vision.alignment import CROP, align
 from edge.vision.analyzer import Analyzer
 from edge.vision.detection import Detection
+from edge.vision.embedding import unit
 from edge.vision.occlusion import COVERED_SHARE, covered_patterns
 from edge.vision.quality import measure_quality
 
@@ -35,11 +36,12 @@ def examine(analyzer: Analyzer, picture: NDArray[np.uint8], rules: Rules) -> Por
         return Refusal(*flaw)
     masked_as = analyzer.bundle.manifest.calibration.widen(pattern)
     if masked_as is None:
-        return Refusal("occluded", "too much of the face is covered for it ever to be recognised")
+        return Refusal("occluded", "too much of the face is covered to recognise it, even with an override")
     if pattern != CLEAR and not rules.allow_occluded:
         return Refusal("occluded", f"the face is covered ({describe(pattern)}); use a photo that shows all of it")
     face_map = analyzer.enrolment_maps(crops)[0]
-    return Portrait(crops[0], face_map, analyzer.head.embed(face_map, masked_as), pattern, quality)
+    embedding = analyzer.head.project(face_map, masked_as)
+    return Portrait(crops[0], face_map, unit(embedding), float(np.linalg.norm(embedding)), pattern, quality)
 
 
 def choose_subject(faces: Sequence[Detection], shape: tuple[int, ...]) -> Detection | Refusal:

@@ -45,7 +45,8 @@ class Portrait:
 
     crop: NDArray[np.uint8]  # (112, 112, 3) BGR, aligned
     map: NDArray[np.float32]
-    embedding: NDArray[np.float32]  # under its own pattern
+    embedding: NDArray[np.float32]  # of unit length, under its own pattern
+    length: float  # of the embedding before it was normalised
     pattern: int
     quality: Quality
 

@@ -26,6 +26,7 @@ class Register:
     def __init__(self, gallery: Gallery | None, *, dry_run: bool) -> None:
         self._gallery, self.dry_run = gallery, dry_run
         self._receipt_key = gallery.subkey("enrolment receipts") if gallery else b""
+        self._space = gallery.feature_space if gallery else ""
         self._unwritten: dict[str, Person] = {}
         self._unwritten_cards: dict[int, Person] = {}
 
@@ -35,7 +36,12 @@ class Register:
         A receipt is a keyed hash and a random id. It outlives the person, so that an old folder cannot bring them back.
         """
         found = self._gallery.state(self._receipt_name(applicant, digest)) if self._gallery else None
-        return found.decode() if found else None
+        return found.decode().split()[0] if found else None
+
+    def is_settled(self, applicant: Applicant, digest: str) -> bool:
+        """Whether this photo went in under the present trunk: it is enrolled still, or was removed on purpose."""
+        found = self._gallery.state(self._receipt_name(applicant, digest)) if self._gallery else None
+        return found is not None and found.decode().endswith(self._space)
 
     def person(self, person_id: str) -> Person | None:
         return self._unwritten.get(person_id) or (self._gallery.person(person_id) if self._gallery else None)
@@ -105,7 +111,7 @@ class Register:
         if stored is not None and person != stored:
             gallery.update_person(person)
         for digest in faces:
-            gallery.set_state(self._receipt_name(applicant, digest), person.id.encode())
+            gallery.set_state(self._receipt_name(applicant, digest), f"{person.id} {self._space}".encode())
 
     def _receipt_name(self, applicant: Applicant, digest: str) -> str:
         message = f"{digest} {identity(applicant)}".encode(errors="surrogatepass")

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge.bundle.masks import BlockGeometry
-from edge.bundle.patterns import CLEAR, blocks_of
-from edge.vision.alignment import TEMPLATE, similarity
+from edge.bundle.patterns import BLOCKS, CLEAR, blocks_of
+from edge.vision.alignment import CROP, TEMPLATE, similarity
 from edge.vision.detection import Detection
 
 Flaw = Literal["too_small", "turned_away", "too_dark", "too_bright", "blurred"]
@@ -21,6 +21,7 @@ _HEAD = np.column_stack([TEMPLATE[:, 0], TEMPLATE[:, 1] + (0, 0, 3, 0, 0), (0, 0
 _FIT = np.linalg.pinv(_HEAD - _HEAD.mean(0))
 _EYE_DISTANCE = float(np.linalg.norm(TEMPLATE[1] - TEMPLATE[0]))
 _SMOOTH = cv2.getGaussianKernel(5, 1.0).astype(np.float32)
+_REACH = 3  # pixels that the filters see to each side
 _NOISE_FLOOR = 0.05  # squared grey levels; keeps the rounding noise of a blank picture from counting as detail
 
 
@@ -30,7 +31,7 @@ class Quality:
     sharpness: float  # fine detail over coarse, in the blurrier direction; contrast does not change it
     brightness: float  # the mean grey level, 0 to 255
     contrast: float  # the standard deviation of the grey levels
-    yaw: float  # degrees; positive when the nose points to the picture's right
+    yaw: float  # degrees, under-read: a full profile gives about 45; positive when the nose points to the right
     pitch: float  # degrees; positive when it points up
     roll: float  # degrees; positive clockwise
     confidence: float  # the detector's
@@ -39,7 +40,7 @@ class Quality:
     def score(self) -> float:
         """From 0 to 1, for choosing among pictures of one face."""
         facing = max(math.cos(math.radians(self.yaw)), 0) * max(math.cos(math.radians(self.pitch)), 0)
-        detail = min(self.size / _EYE_DISTANCE, 1) * min(self.sharpness / 0.6, 1) * min(self.contrast / 20, 1)
+        detail = min(self.size / _EYE_DISTANCE, 1) * min(self.sharpness / 0.55, 1) * min(self.contrast / 20, 1)
         return float(np.nan_to_num(facing**2 * detail * self.confidence))
 
 
@@ -48,8 +49,8 @@ class QualityLimits:
     """The defaults suit enrolment: they refuse pictures that recognition clearly suffers from, and no others."""
 
     min_size: float = 12
-    min_sharpness: float = 0.33
-    max_yaw: float = 55
+    min_sharpness: float = 0.27
+    max_yaw: float = 38
     max_pitch: float = 35
     min_brightness: float = 12
     max_brightness: float = 245
@@ -59,9 +60,12 @@ class QualityLimits:
         if not quality.size >= self.min_size:
             return "too_small", f"{quality.size:.0f} pixels between the eyes, and {self.min_size:g} are needed"
         if not abs(quality.yaw) <= self.max_yaw:
-            return "turned_away", f"the head is turned about {abs(quality.yaw):.0f} degrees; face the camera"
+            return "turned_away", f"yaw is {abs(quality.yaw):.0f}, and {self.max_yaw:g} is the limit; face the camera"
         if not abs(quality.pitch) <= self.max_pitch:
-            return "turned_away", f"the head is tipped about {abs(quality.pitch):.0f} degrees; face the camera"
+            return (
+                "turned_away",
+                f"pitch is {abs(quality.pitch):.0f}, and {self.max_pitch:g} is the limit; face the camera",
+            )
         if not quality.brightness >= self.min_brightness:
             return "too_dark", "the face is nearly black; add light from the front"
         if not quality.brightness <= self.max_brightness:
@@ -90,7 +94,7 @@ def measure_quality(
 
 
 def head_pose(landmarks: NDArray[np.floating]) -> tuple[float, float, float]:
-    """Yaw, pitch and roll in degrees, from a weak-perspective fit of an average head. Good to ten degrees or so."""
+    """Yaw, pitch and roll in degrees, from a weak-perspective fit of an average head. Large turns read too small."""
     transform = similarity(landmarks)
     (ax, bx), (ay, by), (az, bz) = (_FIT @ landmarks).tolist()
     # The fit's two rows are the picture's axes in the head's frame; their cross product is the line of sight.
@@ -101,10 +105,13 @@ def head_pose(landmarks: NDArray[np.floating]) -> tuple[float, float, float]:
 
 @cache
 def _bare_pixels(geometry: BlockGeometry, pattern: int) -> tuple[tuple[slice, slice], NDArray[np.uint8]]:
-    """The part of the crop that the blocks span, and a mask of it. With every block covered, all of them count."""
-    (left, top, _, _), (_, _, right, bottom) = geometry.box(0), geometry.box(8)
-    bare = np.ones((bottom, right), np.uint8)
-    for x0, y0, x1, y1 in map(geometry.box, blocks_of(pattern)):
-        bare[y0:y1, x0:x1] = 0
-    window = slice(top, bottom), slice(left, right)
-    return window, np.ascontiguousarray(bare[window]) if bare[window].any() else np.ones_like(bare[window])
+    """The part of the crop around the blocks, and a mask of it. With every block covered, all of them count."""
+    boxes = [geometry.box(block) for block in range(BLOCKS)]
+    covered = [] if pattern.bit_count() == BLOCKS else blocks_of(pattern)
+    (left, top, _, _), (_, _, right, bottom) = boxes[0], boxes[-1]
+    bare = np.zeros((CROP, CROP), np.uint8)
+    bare[top:bottom, left:right] = 1
+    for x0, y0, x1, y1 in (boxes[block] for block in covered):
+        bare[max(y0 - _REACH, 0) : y1 + _REACH, max(x0 - _REACH, 0) : x1 + _REACH] = 0
+    window = slice(max(top - _REACH, 0), bottom + _REACH), slice(max(left - _REACH, 0), right + _REACH)
+    return window, np.ascontiguousarray(bare[window])

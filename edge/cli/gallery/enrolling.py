@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 _OVERRIDES = {
     "already_enrolled": "for twins, --allow-lookalike REASON",
-    "occluded": "if it cannot be uncovered, --allow-occluded REASON",
+    "occluded": "for an eyepatch or a dressing, --allow-occluded REASON",
     "unlike_other_photos": "if it is them, --allow-unlike REASON",
 }
 _OPTIONS = (
@@ -26,8 +26,10 @@ _OPTIONS = (
     click.option("--allow-lookalike", metavar="REASON", help="Take a face that matches somebody else's, as a twin's."),
     click.option("--allow-unlike", metavar="REASON", help="Take a face that is unlike the person's other photos."),
     click.option("--min-size", type=click.FloatRange(0), help="Fewest pixels between the eyes [12]."),
-    click.option("--min-sharpness", type=click.FloatRange(0), help="A sharp face has about 0.6 [0.33]."),
-    click.option("--max-yaw", type=click.FloatRange(0), help="Largest turn of the head, in degrees [55]."),
+    click.option("--min-sharpness", type=click.FloatRange(0), help="A sharp face has about 0.55 [0.27]."),
+    click.option(
+        "--max-yaw", type=click.FloatRange(0), help="Largest turn of the head; a profile reads about 45 [38]."
+    ),
     json_option,
     key_option,
     bundle_option,

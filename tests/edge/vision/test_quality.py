@@ -1,0 +1,71 @@
+import math
+from dataclasses import replace
+
+import cv2
+import numpy as np
+import pytest
+
+from edge.bundle.patterns import MOUTH, NOSE
+from edge.samples import portraits
+from edge.vision.alignment import TEMPLATE
+from edge.vision.quality import QualityLimits, head_pose, measure_quality
+
+
+@pytest.fixture(scope="module", params=portraits().values(), ids=portraits())
+def face(request, analyzer):
+    return analyzer.describe(request.param, analyzer.find_in_photo(request.param)[:1])[0]
+
+
+@pytest.fixture
+def measure(face, bundle):
+    return lambda crop, pattern=0: measure_quality(crop, face.detection, bundle.masks.geometry, pattern)
+
+
+def test_a_portrait_passes(face, measure):
+    quality = measure(face.crop)
+    assert QualityLimits().flaw(quality) is None
+    assert 0.6 < quality.score <= 1
+
+
+@pytest.mark.parametrize(
+    ("spoil", "flaw"),
+    [
+        (lambda crop: cv2.GaussianBlur(crop, (0, 0), 4), "blurred"),
+        (lambda crop: cv2.blur(crop, (25, 1)), "blurred"),
+        (lambda crop: np.full_like(crop, 128), "blurred"),
+        (lambda crop: crop // 30, "too_dark"),
+        (lambda crop: 255 - crop // 30, "too_bright"),
+    ],
+)
+def test_a_spoilt_picture_is_named_and_scores_lower(face, measure, spoil, flaw):
+    quality = measure(spoil(face.crop))
+    assert QualityLimits().flaw(quality)[0] == flaw
+    assert quality.score < 0.7 * measure(face.crop).score
+
+
+def test_dim_light_is_not_blur(face, measure):
+    assert measure(face.crop // 4).sharpness == pytest.approx(measure(face.crop).sharpness, abs=0.03)
+
+
+def test_covered_blocks_count_neither_for_nor_against(face, measure):
+    plain, patterned = face.crop.copy(), cv2.GaussianBlur(face.crop, (0, 0), 4)
+    plain[66:] = 0
+    patterned[66:] = np.random.default_rng(0).integers(0, 256, patterned[66:].shape)
+    assert measure(plain, NOSE | MOUTH) == measure(face.crop, NOSE | MOUTH)
+    assert QualityLimits().flaw(measure(patterned, NOSE | MOUTH))[0] == "blurred"
+    assert math.isfinite(measure(face.crop, 511).sharpness)
+
+
+@pytest.mark.parametrize("field", ["size", "sharpness", "brightness", "yaw", "pitch"])
+def test_a_nan_never_passes(face, measure, field):
+    assert QualityLimits().flaw(replace(measure(face.crop), **{field: math.nan}))
+
+
+def test_pose_follows_the_nose_and_the_eye_line():
+    level = TEMPLATE + np.array([[0, 0], [0, 0], [0, 3], [0, 0], [0, 0]])
+    nose = np.array([[0], [0], [1], [0], [0]])
+    assert head_pose(level * 3 + 100) == pytest.approx((0, 0, 0), abs=0.5)
+    assert 20 < head_pose(level + nose * (10, 0))[0] < 40
+    assert 10 < head_pose(level + nose * (0, -6))[1] < 25
+    clockwise = cv2.getRotationMatrix2D((0, 0), -30, 1)[:, :2]
+    assert head_pose(level @ clockwise.T) == pytest.approx((0, 0, 30), abs=0.5)
