@@ -15,6 +15,9 @@ from edge.backends.trt.gpu import open_gpu
 from edge.backends.trt.plain import PlainTensorRtBackend
 from edge.bundle.patterns import COMMON_PATTERNS
 from edge.errors import BackendError
+from edge.gallery.records import Person, Template
+from edge.gallery.store import Gallery
+from edge.recognizer import Recognizer
 from edge.samples import portraits
 from edge.vision.analyzer import Analyzer
 from export.engines import build_engines
@@ -98,6 +101,23 @@ def test_finds_the_same_faces_and_covered_blocks(on_gpu, on_cpu):
             found, expected = largest_face(on_gpu, picture), largest_face(on_cpu, picture)
             assert np.abs(found.detection.landmarks - expected.detection.landmarks).max() < 1
             assert np.abs(found.coverage - expected.coverage).max() < 0.05
+
+
+def test_decides_as_the_cpu_does_on_a_gallery_that_the_cpu_made(built, bundle, on_cpu, tmp_path):
+    (name, member), (_, stranger) = portraits().items()
+    with Gallery.open_or_create(tmp_path / "gallery", bundle.manifest.feature_space) as gallery:
+        face_map = largest_face(on_cpu, member).map.reshape(bundle.manifest.map_shape)
+        gallery.add_person(Person(name=name), [Template.from_map(face_map)])
+    probes = [member[:, ::-1].copy(), masked(on_cpu, member), stranger, masked(on_cpu, stranger)]
+
+    def decide(backend):
+        with Recognizer(tmp_path / "gallery", backend=backend, threads=1, precision="float") as recognizer:
+            return [recognizer.identify(probe)[0] for probe in probes]
+
+    found, expected = decide("tensorrt"), decide("cpu")
+    assert [match.reason for match in found] == [match.reason for match in expected]
+    assert [match.score for match in found] == pytest.approx([match.score for match in expected], abs=0.01)
+    assert [found[at].accepted for at in (0, 2, 3)] == [True, False, False]
 
 
 def test_an_empty_doorway_does_not_repeat_the_last_visitor(on_gpu):
