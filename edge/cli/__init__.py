@@ -7,6 +7,7 @@ from edge.cli.group import LazyGroup
 COMMANDS = {
     "audit": "edge.cli.audit:audit",
     "demo": "edge.cli.demo:demo",
+    "doctor": "edge.cli.doctor:doctor",
     "door": "edge.cli.door:door",
     "eval": "edge.cli.evaluate:evaluate",
     "gallery": "edge.cli.gallery:gallery",

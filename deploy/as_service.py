@@ -1,0 +1,59 @@
+#!/opt/facelatch/current/bin/python
+"""`facelatch` on an installed terminal: as the service's user, with the config's gallery, key and bundle."""
+
+import importlib.util
+import os
+import pwd
+import sys
+from pathlib import Path
+
+from edge.errors import ConfigError
+from edge.terminal.config import TerminalConfig, load_config
+
+CONFIG = Path("/etc/facelatch/terminal.toml")
+STATE = Path("/var/lib/facelatch")
+ENGINES = Path("/var/cache/facelatch/engines")
+
+
+def become_the_service() -> None:
+    """Whatever root wrote in the gallery's folder, the service could not read."""
+    owner = STATE.stat().st_uid
+    if os.geteuid() not in (0, owner):
+        sys.exit("run this with sudo")
+    if os.geteuid() != owner:
+        user = pwd.getpwuid(owner)
+        os.initgroups(user.pw_name, user.pw_gid)
+        os.setgid(user.pw_gid)
+        os.setuid(owner)
+    os.umask(0o077)
+    for variable in ("XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME"):
+        os.environ.pop(variable, None)
+    os.environ.update(HOME=str(STATE), XDG_CACHE_HOME=str(ENGINES.parent), FACELATCH_ENGINES=str(ENGINES))
+    os.environ["FACELATCH_CONFIG"] = str(CONFIG)
+
+
+def take_defaults(config: TerminalConfig) -> None:
+    values = {"GALLERY": config.gallery, "KEY": config.key_file, "BUNDLE": config.bundle, "BACKEND": config.backend}
+    os.environ.update({f"FACELATCH_{name}": str(value) for name, value in values.items() if value is not None})
+
+
+def run(program: str, *arguments: str) -> None:
+    path = Path(sys.executable).with_name(program)
+    os.execv(path, [str(path), *arguments])
+
+
+def main(arguments: list[str]) -> None:
+    become_the_service()
+    try:
+        config = load_config(CONFIG)
+    except ConfigError as error:
+        sys.exit(f"Error: {error}")
+    take_defaults(config)
+    if arguments != ["--refresh-engines"]:
+        run("facelatch", *arguments)
+    elif config.backend != "cpu" and importlib.util.find_spec("tensorrt"):  # if it is missing, `run` says so
+        run("facelatch-export", "engines")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
