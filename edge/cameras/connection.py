@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 
 import msgspec
 import numpy as np
@@ -66,6 +67,7 @@ class Connection:
                 stderr=subprocess.STDOUT,
                 pass_fds=[frames_in],
                 bufsize=0,
+                cwd=Path(__file__).parents[2],  # `python -m` imports from its working folder first
                 env=os.environ | {"LC_ALL": "C.UTF-8"},
                 start_new_session=True,  # Ctrl-C is the parent's to handle
             )

@@ -59,7 +59,7 @@ class LiveCamera(Camera):
             try:
                 with contextlib.closing(Connection(self._settings, self._closing)) as connection:
                     self._relay(connection)
-            except CameraError as error:
+            except (CameraError, OSError) as error:
                 self._health.lost(str(error))
             if time.monotonic() - started > STEADY_S:
                 delay = FIRST_RETRY_S

@@ -18,7 +18,8 @@ pytestmark = pytest.mark.slow
 
 @contextmanager
 def software_tpm(folder):
-    folder.mkdir()
+    folder.mkdir(exist_ok=True)
+    (folder / "s.ctrl").unlink(missing_ok=True)
     server, control = (f"type=unixio,path={folder}/s{suffix}" for suffix in ("", ".ctrl"))
     command = ["swtpm", "socket", "--tpm2", "--tpmstate", f"dir={folder}", "--server", server, "--ctrl", control]
     with subprocess.Popen([*command, "--flags", "not-need-init,startup-clear"]) as process:
@@ -27,7 +28,7 @@ def software_tpm(folder):
                 time.sleep(0.05)
             yield os.environ | {"FACELATCH_TPM": f"swtpm:path={folder}/s"}
         finally:
-            process.kill()
+            process.terminate()
 
 
 @pytest.mark.parametrize(("method", "program"), [("systemd", "systemd-creds"), ("clevis", "clevis-encrypt-tpm2")])
@@ -44,20 +45,22 @@ def test_a_sealed_key_opens_only_on_its_own_device(tmp_path_factory, method, pro
         ada = gallery.add_person(Person(name="Ada"))
     plain = key.read_bytes()
 
-    with software_tpm(root / "own") as own, software_tpm(root / "other") as other:
-        result = run("bash", script, "seal", method, env=own)
-        assert result.returncode == 0, result.stderr
-        shutil.rmtree(memory)  # a reboot
-        assert not any(plain in path.read_bytes() for path in root.rglob("*") if path.is_file())
-        assert "cannot unseal" in run("bash", script, "load", env=other).stderr
-        with pytest.raises(GalleryError, match="is missing"):
-            Gallery.open(gallery.folder, key_file=key)
+    def boot_and_run(device, *arguments):
+        shutil.rmtree(memory, ignore_errors=True)
+        with software_tpm(root / device) as environment:
+            return run("bash", script, *arguments, env=environment)
 
-        assert run("bash", script, "load", env=own).returncode == 0
-        with Gallery.open(gallery.folder, key_file=key) as gallery:
-            gallery.erase(ada.id)
-        shutil.rmtree(memory)
-        assert run("bash", script, "unseal", env=own).returncode == 0
+    result = boot_and_run("own", "seal", method)
+    assert result.returncode == 0, result.stderr
+    assert "cannot unseal" in boot_and_run("other", "load").stderr
+    assert not any(plain in path.read_bytes() for path in root.rglob("*") if path.is_file())
+    with pytest.raises(GalleryError, match="is missing"):
+        Gallery.open(gallery.folder, key_file=key)
+
+    assert boot_and_run("own", "load").returncode == 0
+    with Gallery.open(gallery.folder, key_file=key) as gallery:
+        gallery.erase(ada.id)
+    assert boot_and_run("own", "unseal").returncode == 0
     assert not key.is_symlink() and key.read_bytes() == plain
     with Gallery.open(gallery.folder, key_file=key) as gallery:
         assert gallery.key_file.erasures() == {ada.id}
