@@ -4,7 +4,7 @@ import math
 import re
 import secrets
 import unicodedata
-from datetime import date, datetime, time, timedelta, timezone, tzinfo
+from datetime import MAXYEAR, MINYEAR, date, datetime, time, timedelta, timezone, tzinfo
 
 import msgspec
 import numpy as np
@@ -58,17 +58,19 @@ def card_value(text: str) -> int:
 def parse_moment(text: str, *, end: bool = False, zone: tzinfo | None = None) -> datetime:
     """Read an ISO date or time, by default in this machine's zone. With `end`, a bare date includes that day."""
     text = text.strip()
+    is_date = len(text) <= len("2030-12-31")
     try:
-        if len(text) <= len("2030-12-31"):
+        if is_date:
             moment = datetime.combine(date.fromisoformat(text), time())
-            moment += timedelta(days=end)
         else:
             moment = datetime.fromisoformat(re.sub("Z$", "+00:00", text))  # Python 3.10 does not read the Z
-        return moment.replace(tzinfo=moment.tzinfo or zone).astimezone(timezone.utc)
-    except (ValueError, OverflowError):
-        raise GalleryError(
-            f"{text[:40]!r} is not a date before 9999-12-31, written as 2030-12-31 or 2030-12-31T18:00+01:00"
-        ) from None
+    except ValueError:
+        raise GalleryError(f"{text[:40]!r} is not a date such as 2030-12-31 or 2030-12-31T18:00+01:00") from None
+    # Staff systems write 9999-12-31 for "never". The calendar's first and last days overflow in another zone.
+    if moment.year in (MINYEAR, MAXYEAR):
+        moment = moment.replace(month=6, day=1)
+    moment += timedelta(days=end and is_date)
+    return moment.replace(tzinfo=moment.tzinfo or zone).astimezone(timezone.utc)
 
 
 def _check_id(identifier: str) -> None:

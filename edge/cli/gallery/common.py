@@ -34,6 +34,9 @@ def with_gallery(command: Callable[..., None]) -> Callable[..., None]:
 
 def find_person(gallery: "Gallery", who: str) -> "Person":
     """By id, else by external id or exact name, so long as that means one person."""
+    from edge.gallery.records import clean_text
+
+    who = clean_text(who, "a person's id or name")
     if person := gallery.person(who):
         return person
     found = {match.id: match for match in (gallery.person_by_external_id(who), *gallery.people_named(who)) if match}

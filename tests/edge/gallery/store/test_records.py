@@ -56,6 +56,7 @@ def test_a_last_day_is_included_even_when_the_clocks_change():
     start, end = (parse_moment("2030-03-31", end=end, zone=madrid) for end in (False, True))
     assert end - start == 23 * HOUR
     assert parse_moment("2030-01-07T12:00:00Z", end=True) == NOW
+    assert parse_moment("0001-01-01") < NOW < parse_moment("9999-12-31", end=True)
     with pytest.raises(GalleryError, match="not a date"):
         parse_moment("01/02/2030")
 
