@@ -1,0 +1,90 @@
+"""The recent looks at one visitor. They live in memory only, and go when the visitor does."""
+
+from collections import deque
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge.recognizer import Recognizer
+
+MAX_AGE_S = 1.0
+MIN_FUSED = 2
+MAX_FUSED = 4
+LIVENESS_MEMORY = 30  # looks
+
+
+@dataclass(frozen=True, eq=False)
+class Look:
+    time_s: float
+    map: NDArray[np.float32]
+    pattern: int  # a calibrated one
+    quality: float
+    liveness: float | None  # None: not measured
+    embeddings: dict[int, NDArray[np.float32]] = field(default_factory=dict, repr=False)  # a cache, by pattern
+
+    def can_join(self, newest: "Look") -> bool:
+        checked_alike = (self.liveness is None) == (newest.liveness is None)
+        return checked_alike and self.pattern == newest.pattern and newest.time_s - self.time_s <= MAX_AGE_S
+
+
+@dataclass(frozen=True, eq=False)
+class Fusion:
+    map: NDArray[np.float32]
+    pattern: int
+    liveness: float | None
+
+
+class Evidence:
+    def __init__(self, recognizer: Recognizer) -> None:
+        self._recognizer = recognizer
+        self._looks: deque[Look] = deque(maxlen=16)
+        self._liveness: deque[float] = deque(maxlen=LIVENESS_MEMORY)
+        self._latest: Look | None = None
+        self._best: Look | None = None
+
+    def admits(self, look: Look) -> bool:
+        """Whether this is still the same person. The best look so far bridges a turn of the head."""
+        if self._latest is None or self._best is None:
+            return True
+        return self._alike(look, self._latest) or self._alike(look, self._best)
+
+    def add(self, look: Look) -> None:
+        self._looks.append(look)
+        self._latest = look
+        if self._best is None or look.quality > self._best.quality:
+            self._best = look
+        if look.liveness is not None:
+            self._liveness.append(look.liveness)
+
+    def discard(self) -> None:
+        """Drop all that could count towards a grant, and keep only enough to know the person again."""
+        self._looks.clear()
+        self._liveness.clear()
+
+    def fuse(self) -> Fusion | None:
+        """The newest look, averaged with the best recent ones like it; None until there are enough."""
+        *older, newest = self._looks
+        recent = [look for look in older if look.can_join(newest)]
+        # Each is checked against the newest: a chain of neighbours could lead from one face to another.
+        alike = sorted((look for look in recent if self._alike(look, newest)), key=lambda look: -look.quality)
+        chosen = [newest, *alike[: MAX_FUSED - 1]]
+        if len(chosen) < MIN_FUSED:
+            return None
+        scores = [look.liveness for look in chosen if look.liveness is not None]
+        # Both must pass, so that neither a lucky moment nor a live face shown earlier carries a photo.
+        liveness = float(min(np.mean(scores), np.mean(self._liveness))) if scores else None
+        return Fusion(np.mean([look.map for look in chosen], axis=0), newest.pattern, liveness)
+
+    def _alike(self, first: Look, second: Look) -> bool:
+        """The bar is that of a 1:1 match, which frames of one person seconds apart clear easily."""
+        pattern = self._recognizer.bundle.manifest.calibration.widen(first.pattern | second.pattern)
+        if pattern is None:
+            return False
+        score = self._embed(first, pattern) @ self._embed(second, pattern)
+        return bool(score >= self._recognizer.thresholds.calibrated(pattern, templates=1))
+
+    def _embed(self, look: Look, pattern: int) -> NDArray[np.float32]:
+        if pattern not in look.embeddings:
+            look.embeddings[pattern] = self._recognizer.analyzer.head.embed(look.map, pattern)
+        return look.embeddings[pattern]

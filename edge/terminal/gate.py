@@ -1,0 +1,172 @@
+"""The only way to the door: every grant and change of mode is checked and logged here first."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from edge.bundle.patterns import describe
+from edge.cameras import Frame
+from edge.gallery.records import Person, clean_text
+from edge.gallery.store import Gallery
+from edge.gallery.thresholds import Verdict
+from edge.terminal.clock import Clock
+from edge.terminal.config import TerminalConfig
+from edge.terminal.doors import GRANT_LIFETIME_S, Card, Command, DoorError, Doors, Grant, Mode
+from edge.terminal.events import Detail, Event
+from edge.terminal.journal import Journal
+from edge.terminal.lockdown import LockdownMarker
+from edge.terminal.policy import is_masked
+from edge.terminal.screen import Screen
+
+MAX_FRAME_AGE_S = 1.0  # at the decision; the rest of a grant's lifetime is for the log and the link
+_STRICTNESS: dict[Mode, int] = {"hold_open": 0, "normal": 1, "lockdown": 2}
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A visitor whose face has matched."""
+
+    verdict: Verdict
+    pattern: int
+    liveness: float | None
+    attempt: int
+    by_card: bool
+
+
+class Gate:
+    """Any thread may call it."""
+
+    def __init__(
+        self,
+        config: TerminalConfig,
+        gallery: Gallery,
+        journal: Journal,
+        clock: Clock,
+        screen: Screen,
+        on_card: Callable[[Card], None],
+    ) -> None:
+        self._config, self._gallery, self._journal, self._clock = config, gallery, journal, clock
+        self._marker = LockdownMarker(Path(config.gallery), config.name) if config.camera.live else None
+        self._screen = screen
+        locked_down = self._marker is not None and self._marker.is_set()
+        with journal.mutex:  # holds the door's first reports and commands back until its mode is restored
+            self.doors = Doors(config.doors, on_event=journal.record, on_card=on_card, on_command=self._obey)
+            journal.publish = self.doors.publish
+            if locked_down:  # hold-open is not restored: the door never opens at boot
+                self.doors.set_mode("lockdown")
+
+    @property
+    def mode(self) -> Mode:
+        return self.doors.mode
+
+    def admit(self, candidate: Candidate, frame: Frame) -> str | None:
+        """Let the person in, or log and return the reason not to."""
+        with self._journal.faults.guard("gallery"):
+            person = self._gallery.person(candidate.verdict.person_id or "")
+            barred = person and self._gallery.why_barred(
+                person, self._clock.now(), clock_trusted=self._clock.doubt() is None
+            )
+        with self._journal.mutex:
+            if person is None:
+                refusal: str | None = "unknown"  # erased since the search
+            elif barred:
+                refusal = barred.value
+            else:
+                refusal = self.doors.obstacle(person.card) or self._grant(person, candidate, frame)
+            if refusal:
+                self.deny(refusal, frame.number)
+        return refusal
+
+    def deny(self, reason: str, frame_number: int | None) -> None:
+        """A refusal names nobody and carries no score."""
+        self._journal.record(Event(type="denied", reason=reason, frame=frame_number))
+
+    def hint(self, hint: str, frame_number: int | None) -> None:
+        self._journal.tell(Event(type="hint", reason=hint, frame=frame_number))
+
+    def visitor_changed(self) -> None:
+        self._screen.clear()
+
+    def unlock(self, actor: str, expires_at: float | None = None) -> None:
+        actor = clean_text(actor, "an actor")
+        grant = Grant() if expires_at is None else Grant(expires_at)
+        with self._journal.mutex:
+            refusal = "panel_decides" if self._config.doors.panel else self.doors.obstacle(None)
+            event = Event(type="granted", reason="remote", details={"actor": actor})
+            if refusal := refusal or self._deliver(event, grant):
+                self._journal.record(Event(type="denied", reason=refusal, details={"actor": actor}))
+                raise DoorError(f"the door was not unlocked: {refusal.replace('_', ' ')}")
+
+    def set_mode(self, mode: Mode, actor: str) -> None:
+        """Tightening takes effect even if it cannot be logged; loosening does not."""
+        actor = clean_text(actor, "an actor")
+        if mode not in _STRICTNESS:
+            raise DoorError(f"unknown mode {mode!r}; choose from {', '.join(_STRICTNESS)}")
+        if mode == "hold_open" and self._config.doors.panel:
+            raise DoorError("the panel drives this lock, so hold the door open there")
+        if mode == "lockdown":
+            self.doors.set_mode(mode)  # ahead of the mutex, which a stalled disk may be holding
+        event = Event(type="mode", reason=mode, details={"actor": actor})
+        with self._journal.mutex:
+            if _STRICTNESS[mode] >= _STRICTNESS[self.mode]:
+                self._enter(mode)
+                self._journal.record(event)
+            elif not self._journal.commit(event, lambda: self._enter(mode)):
+                raise DoorError(f"the door stays in {self.mode}: the audit log cannot be written")
+
+    def close(self) -> None:
+        self.doors.close()
+
+    def _enter(self, mode: Mode) -> bool:
+        self.doors.set_mode(mode)
+        if self._marker:
+            self._journal.faults.report("lockdown", self._marker.store(mode == "lockdown"))
+        return True
+
+    def _grant(self, person: Person, candidate: Candidate, frame: Frame) -> str | None:
+        seen_at = frame.time if self._config.camera.live else time.monotonic()
+        if not time.monotonic() - seen_at <= MAX_FRAME_AGE_S:
+            return "stale"
+        unlock_s = self._config.access.long_unlock_s if person.long_unlock else None
+        event = Event(
+            type="granted",
+            reason="card_and_face" if candidate.by_card else "match",
+            person_id=person.id,
+            name=person.name,
+            frame=frame.number,
+            details=self._details(candidate),
+        )
+        return self._deliver(event, Grant(seen_at + GRANT_LIFETIME_S, person.card, unlock_s, person.id, person.name))
+
+    def _deliver(self, event: Event, grant: Grant) -> str | None:
+        def release() -> bool:
+            self.doors.grant(grant)  # reports one that has expired while it was being logged
+            return not grant.expired
+
+        if grant.expired:
+            return "stale"
+        return None if self._journal.commit(event, release) else "log_failed"
+
+    def _details(self, candidate: Candidate) -> dict[str, Detail]:
+        measures = {
+            "score": candidate.verdict.score,
+            "threshold": candidate.verdict.threshold,
+            "liveness": candidate.liveness,
+        }
+        details: dict[str, Detail] = {name: round(value, 4) for name, value in measures.items() if value is not None}
+        details["attempt"] = candidate.attempt
+        if self._config.access.masks != "allowed":
+            details |= {"masked": is_masked(candidate.pattern), "covered": describe(candidate.pattern)}
+        return details
+
+    def _obey(self, command: Command) -> None:
+        try:
+            if command.action == "unlock":
+                self.unlock(command.source, command.expires_at)
+            else:
+                self.set_mode(command.action, command.source)
+        except DoorError as error:
+            if command.action != "unlock":  # which has logged its own refusal
+                details: dict[str, Detail] = {"actor": command.source, "message": str(error)}
+                self._journal.record(Event(type="denied", reason="command_refused", details=details))

@@ -1,0 +1,61 @@
+"""Slow chores, on a thread of their own so that the door never waits for them."""
+
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import timedelta
+
+from edge.gallery.store import Gallery
+from edge.terminal.audit import AuditLog
+from edge.terminal.clock import Clock
+from edge.terminal.config import TerminalConfig
+from edge.terminal.journal import Journal
+from edge.terminal.policy import Policy
+
+TICK_S = 1.0
+PURGE_EVERY_S = 600.0
+
+
+class Housekeeping:
+    def __init__(
+        self, config: TerminalConfig, gallery: Gallery, audit: AuditLog, journal: Journal, clock: Clock, policy: Policy
+    ) -> None:
+        self._config, self._gallery, self._audit = config, gallery, audit
+        self._journal, self._clock, self._policy = journal, clock, policy
+        self._purge_due = 0.0
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="housekeeping", daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        self._closing.set()
+        self._thread.join()
+
+    def _run(self) -> None:
+        while True:
+            self._chore("upkeep", self._check)
+            # A clock that has leapt ahead would erase everybody, and the log.
+            if time.monotonic() >= self._purge_due and self._clock.doubt() is None:
+                self._purge_due = time.monotonic() + PURGE_EVERY_S
+                self._chore("purge", lambda: self._gallery.purge_due(self._clock.now()))
+                self._chore("retention", self._prune)
+            if self._closing.wait(TICK_S):
+                return
+
+    def _chore(self, part: str, chore: Callable[[], object]) -> None:
+        with suppress(Exception), self._journal.faults.guard(part):  # the guard reports it
+            chore()
+
+    def _check(self) -> None:
+        faults = self._journal.faults
+        faults.report("clock", self._clock.doubt())
+        faults.report("access", self._policy.problem())
+        reserve = self._audit.reserve_left
+        faults.report("disk", None if reserve >= 1 else f"the disk is full; {reserve:.0%} of the log's reserve is left")
+        self._journal.flush()
+        self._audit.sync()
+
+    def _prune(self) -> None:
+        if days := self._config.audit.retention_days:
+            self._audit.prune(self._clock.now() - timedelta(days=days), actor="retention")

@@ -1,0 +1,257 @@
+"""The terminal: from camera to lock."""
+
+import logging
+import time
+from collections import deque
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+
+import numpy as np
+
+from edge.bundle.patterns import COMMON_PATTERNS
+from edge.cameras import Camera, CameraError, Frame, open_camera
+from edge.errors import ConfigError
+from edge.gallery.thresholds import Verdict
+from edge.recognizer import Recognizer
+from edge.terminal.audit import AuditLog
+from edge.terminal.clock import Clock, TimeSource
+from edge.terminal.config import TerminalConfig
+from edge.terminal.doors import GRANT_LIFETIME_S, Card, Mode, Status
+from edge.terminal.doors.lock import force_locked
+from edge.terminal.events import Detail, Event
+from edge.terminal.gate import Gate
+from edge.terminal.housekeeping import Housekeeping
+from edge.terminal.journal import Journal, Listener
+from edge.terminal.metrics import Metrics, MetricsServer
+from edge.terminal.policy import Policy
+from edge.terminal.screen import Message, Screen
+from edge.terminal.systemd import ServiceManager
+from edge.terminal.visits import Visits
+from edge.vision.detection import Detection
+from edge.vision.quality import Quality
+
+FRAME_WAIT_S = 0.2
+STALLED_S = 5.0
+BLIND_WITHOUT = frozenset({"camera", "detection", "access", "loop"})
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    """The latest frame and what was made of it, for an administrator. Treat the arrays as read-only."""
+
+    frame: Frame
+    faces: list[Detection]
+    visitor: Detection | None  # the one of `faces` that is at the door
+    pattern: int | None  # the visitor's covered blocks
+    quality: Quality | None
+    verdict: Verdict | None  # of the visit's latest search
+    attempts: int
+
+
+class Terminal:
+    """Open it with `with`, then call `run` on one thread. Every other method is safe from any thread."""
+
+    def __init__(
+        self, config: TerminalConfig, *, camera: Camera | None = None, time_source: TimeSource | None = None
+    ) -> None:
+        """`camera` replaces the one in the config, and must be live if that one is."""
+        if camera is not None and camera.live != config.camera.live:
+            raise ConfigError("a recording cannot stand in for a live camera, nor the reverse")
+        self.config, self.metrics = config, Metrics()
+        self.metrics_port: int | None = None
+        self._given_camera, self._time_source = camera, time_source
+        self._screen = Screen(panel_decides=config.doors.panel is not None)
+        self._service = ServiceManager()
+        self._cards: deque[tuple[Card, float]] = deque(maxlen=16)
+        self._listeners: list[Listener] = [self._count, self._screen.follow]
+        self._stopping = False  # a plain flag, which a signal handler can set without taking a lock
+        self._snapshot: Snapshot | None = None
+        self._progressed_at = self._frame_began_at = self._captured_at = time.monotonic()
+
+    def __enter__(self) -> "Terminal":
+        config = self.config
+        if config.doors.relay:  # a crash may have left it energised, and what follows is slow and may fail
+            force_locked(config.doors.relay)
+        with ExitStack() as resources:
+            self.recognizer = resources.enter_context(self._open_recognizer())
+            policy = Policy(config, self.recognizer)
+            if problem := policy.problem():
+                raise ConfigError(problem)
+            self._camera = resources.enter_context(self._given_camera or open_camera(config.camera))
+            gallery = self.recognizer.gallery
+            self.audit = resources.enter_context(AuditLog(gallery))
+            last = self.audit.last()
+            self._clock = Clock(last.event.time if last else None, config.access.clock, self._time_source)
+            journal = Journal(self.audit, config.doors, self._clock.now, self._listeners)
+            self._journal, self._faults = resources.enter_context(closing(journal)), journal.faults
+            self._gate = resources.enter_context(
+                closing(Gate(config, gallery, journal, self._clock, self._screen, self.present_card))
+            )
+            self._policy, self._visits = policy, Visits(config, self.recognizer, policy, self._gate, self._faults)
+            self._warm_up()
+            if config.camera.live and config.metrics.enabled:
+                server = resources.enter_context(closing(MetricsServer(config.metrics, self.metrics, self.health)))
+                self.metrics_port = server.port
+            self._resources = resources.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._resources:
+            self._gate.close()  # the lock before all else
+
+    def run(self, *, real_time: bool = False) -> None:
+        """Until `stop`, or the end of a file; the door is then locked. `real_time` plays a file at its own speed."""
+        self._journal.record(Event(type="started", reason=self._gate.mode, details=self._describe()))
+        with ExitStack() as ending:
+            ending.callback(self._finish)
+            if self._camera.live:  # a replay erases nothing
+                gallery = self.recognizer.gallery
+                chores = Housekeeping(self.config, gallery, self.audit, self._journal, self._clock, self._policy)
+                ending.callback(chores.close)
+            ending.callback(self._gate.close)
+            self._service.notify("READY=1")
+            self._progressed_at = began_at = time.monotonic()
+            while not (self._stopping or self._camera.ended):
+                frame = self._camera.read(FRAME_WAIT_S)
+                if frame and real_time and not self._camera.live:
+                    self._wait_until(began_at + frame.time)
+                self._step(frame)
+        if not self._camera.live and (damage := self._camera.fault):
+            raise CameraError(damage)
+
+    def stop(self) -> None:
+        self._stopping = True
+
+    def listen(self, listener: Listener) -> None:
+        """Call `listener` with each event, in order; ask before opening the terminal to miss none.
+
+        The next decision waits for it, so it must only hand the event on.
+        """
+        self._listeners.append(listener)
+
+    def unlock(self, actor: str) -> None:
+        """Raises DoorError if it is refused, as does `set_mode`."""
+        self._gate.unlock(actor)
+
+    def set_mode(self, mode: Mode, actor: str) -> None:
+        self._gate.set_mode(mode, actor)
+
+    def present_card(self, card: Card) -> None:
+        self._cards.append((card, time.monotonic()))
+
+    def status(self) -> Status:
+        return self._gate.doors.status()
+
+    def snapshot(self) -> Snapshot | None:
+        """None while the camera gives no picture."""
+        return self._snapshot
+
+    def screen(self) -> Message:
+        if (mode := self._gate.mode) != "normal":
+            return Message(mode)
+        if verdict := self._screen.verdict():
+            return verdict
+        blind = any(problem for part, problem in self.health().items() if part in BLIND_WITHOUT)
+        return Message("out_of_service" if blind else self._visits.prompt)
+
+    def health(self) -> dict[str, str | None]:
+        """What is wrong with each part, or None."""
+        idle_s = time.monotonic() - self._progressed_at
+        loop = f"no frame has been handled for {idle_s:.0f} s" if idle_s > STALLED_S else None
+        always = {"loop": loop, "camera": self._camera.fault} | dict.fromkeys(("audit", "clock", "disk", "detection"))
+        return always | self._gate.doors.health() | self._faults.problems()
+
+    def _step(self, frame: Frame | None) -> None:
+        self._frame_began_at = time.monotonic()
+        if frame or self._camera.live:
+            self._faults.settle(frame.time if frame else self._frame_began_at)
+        self._faults.report("camera", self._camera.fault)
+        try:
+            self._decide(frame)
+        except Exception as error:
+            if not self._faults.reported(error):
+                if not self._faults.has("frame"):
+                    log.exception("unexpected error in a frame")
+                self._faults.report("frame", str(error) or type(error).__name__)
+            self._visits.abandon_frame()
+        else:
+            self._faults.report("frame", None)
+            # A reported camera fault counts as progress: the camera reconnects by itself, and a restart would not help.
+            if frame or self._camera.fault:
+                self._progressed_at = time.monotonic()
+                self._service.progress()
+        if frame:
+            self.metrics.time("frame", time.monotonic() - self._frame_began_at)
+            self._snapshot = self._take_snapshot(frame)
+        elif self._camera.fault:
+            self._snapshot = None
+
+    def _decide(self, frame: Frame | None) -> None:
+        if frame or self._camera.live:
+            self._visits.advance(frame.time if frame else time.monotonic())
+        while self._cards:
+            self._read_card(*self._cards.popleft())
+        if frame:
+            self._captured_at = frame.time if self._camera.live else self._frame_began_at
+            self._visits.observe(frame)
+
+    def _read_card(self, card: Card, read_at: float) -> None:
+        with self._faults.guard("gallery"):
+            holder = self.recognizer.gallery.person_by_card(str(card))
+        if time.monotonic() - read_at > GRANT_LIFETIME_S:
+            self._gate.deny("expired_card", None)
+        elif holder is None:
+            self._gate.deny("unknown_card", None)
+        else:
+            self._visits.present_card(holder.id)
+
+    def _take_snapshot(self, frame: Frame) -> Snapshot:
+        visits = self._visits
+        seen, attempts = visits.visitor and visits.inspection, visits.visit.attempts if visits.visit else []
+        pattern, quality = (seen.pattern, seen.quality) if seen else (None, None)
+        verdict = attempts[-1].verdict if attempts else None
+        return Snapshot(frame, visits.faces, visits.visitor, pattern, quality, verdict, len(attempts))
+
+    def _count(self, event: Event) -> None:
+        self.metrics.count(event)
+        if event.type == "granted" and event.frame is not None:
+            self.metrics.time("decision", time.monotonic() - self._captured_at)
+
+    def _open_recognizer(self) -> Recognizer:
+        config = self.config
+        return Recognizer(
+            config.gallery,
+            bundle=config.bundle,
+            backend=config.backend,
+            key_file=config.key_file,
+            false_accept_rate=config.access.false_accept_rate,
+            threads=config.threads,
+        )
+
+    def _warm_up(self) -> None:
+        """Build the common indexes now, not while the first visitor's frame goes stale."""
+        face_map = self.recognizer.analyzer.maps(np.full((1, 112, 112, 3), 128, np.uint8))[0]
+        for pattern in COMMON_PATTERNS:
+            self._service.notify("EXTEND_TIMEOUT_USEC=300000000")
+            self.recognizer.judge(face_map, pattern)
+
+    def _wait_until(self, moment: float) -> None:
+        while not self._stopping and (left_s := moment - time.monotonic()) > 0:
+            time.sleep(min(left_s, FRAME_WAIT_S))
+
+    def _describe(self) -> dict[str, Detail]:
+        return {
+            "camera": self._camera.name,
+            "bundle": self.recognizer.bundle.manifest.name,
+            "factors": "card_and_face" if self._policy.needs_card() else "face",
+            "liveness": self._policy.checks_liveness,
+            "false_accept_rate": self.config.access.false_accept_rate,
+            "templates": self.recognizer.gallery.template_count(),
+        }
+
+    def _finish(self) -> None:
+        self._service.notify("STOPPING=1")
+        self._visits.end()
+        self._journal.record(Event(type="stopped", reason="end_of_file" if self._camera.ended else "asked"))

@@ -1,0 +1,71 @@
+"""The site's rules that do not depend on who is there: factors, masks, and what is too unsafe to start."""
+
+from edge.bundle.patterns import EYES, MOUTH
+from edge.errors import ConfigError
+from edge.recognizer import Recognizer
+from edge.terminal.config import TerminalConfig
+
+# What a visitor is told while each obstacle stands. If it stays, the obstacle is the reason for the refusal.
+HINTS = {
+    "card_required": "present_card",
+    "eyes_covered": "uncover_eyes",
+    "too_covered": "uncover_face",
+    "mask_required": "wear_mask",
+    "mask_forbidden": "uncover_face",
+    "too_small": "come_closer",
+    "turned_away": "look_at_camera",
+    "too_dark": "look_at_camera",
+    "too_bright": "look_at_camera",
+    "blurred": "hold_still",
+    "unsteady": "hold_still",
+}
+
+
+def is_masked(pattern: int) -> bool:
+    """Most of the mouth's row is covered. A scarf or a hand counts too."""
+    return (pattern & MOUTH).bit_count() >= 2
+
+
+class Policy:
+    def __init__(self, config: TerminalConfig, recognizer: Recognizer) -> None:
+        self._config, self._recognizer = config, recognizer
+        self._largest_gallery = recognizer.thresholds.largest_gallery(config.visit.attempts)
+        has_liveness, enabled = bool(recognizer.bundle.manifest.liveness), config.liveness.enabled
+        self.checks_liveness = has_liveness if enabled is None else enabled
+        self._refuse_unsafe_start()
+
+    def needs_card(self) -> bool:
+        """Asked afresh for each attempt, since the gallery grows while the terminal runs."""
+        factors = self._config.access.factors
+        if factors == "auto":
+            return self._recognizer.gallery.template_count() > self._largest_gallery
+        return factors == "card_and_face"
+
+    def problem(self) -> str | None:
+        """Why nobody can get in, if that is so."""
+        if self._config.doors.wiegand_reader or not self._config.camera.live or not self.needs_card():
+            return None
+        if self._config.access.factors == "card_and_face":
+            return "card and face needs a card reader: add a [wiegand_reader] section"
+        return (
+            f"the bundle's calibration supports the face alone up to {self._largest_gallery:,} templates, and the "
+            "gallery has more: add a [wiegand_reader] for card and face, or raise access.false_accept_rate"
+        )
+
+    def covering_obstacle(self, pattern: int) -> str | None:
+        if self._recognizer.bundle.manifest.calibration.widen(pattern) is None:
+            return "eyes_covered" if pattern & EYES else "too_covered"
+        masks = self._config.access.masks
+        if masks == "required" and not is_masked(pattern):
+            return "mask_required"
+        return "mask_forbidden" if masks == "forbidden" and is_masked(pattern) else None
+
+    def _refuse_unsafe_start(self) -> None:
+        access = self._config.access
+        face_alone = access.factors != "card_and_face"  # `auto` too: the gallery may shrink
+        guarded = self.checks_liveness or access.photos_may_open_the_door
+        if self._config.doors.has_real_output and face_alone and not guarded:
+            raise ConfigError(
+                "with no liveness check, a photo would open this door. Add one with `facelatch-export liveness`, or "
+                'under [access] set factors = "card_and_face" or photos_may_open_the_door = true'
+            )

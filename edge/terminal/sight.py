@@ -1,0 +1,53 @@
+"""Runs the networks on a frame, and no more of them than the scene calls for."""
+
+from dataclasses import dataclass
+
+from edge.cameras import Frame
+from edge.recognizer import Recognizer
+from edge.terminal.evidence import Look
+from edge.terminal.faults import Faults
+from edge.terminal.tracking import MotionGate
+from edge.vision.detection import Detection
+from edge.vision.liveness import Liveness
+from edge.vision.quality import Flaw, Quality, QualityLimits, measure_quality
+
+# Stricter on yaw than enrolment: somebody who stops side-on to the door is not asking to come in.
+LIMITS = QualityLimits(max_yaw=40)
+
+
+@dataclass(frozen=True, eq=False)
+class Inspection:
+    pattern: int  # the covered blocks, as seen
+    quality: Quality
+    flaw: Flaw | None
+    look: Look | None  # None if the face is flawed or too covered to compare
+
+
+class Sight:
+    def __init__(self, recognizer: Recognizer, faults: Faults, checks_liveness: bool) -> None:
+        self._recognizer, self._faults = recognizer, faults
+        self._liveness = Liveness(recognizer.bundle, recognizer.backend) if checks_liveness else None
+        self._motion = MotionGate()
+
+    def find(self, frame: Frame, *, occupied: bool) -> list[Detection] | None:
+        """The faces, or None for a still scene that was not searched."""
+        with self._faults.guard("detection"), self._recognizer.turn:
+            stirred = self._motion.stirred(frame.image, frame.time)
+            if not (stirred or occupied or self._faults.has("detection")):
+                return None
+            return self._recognizer.analyzer.find_in_frame(frame.image)
+
+    def inspect(self, frame: Frame, detection: Detection, *, for_grant: bool) -> Inspection:
+        """Liveness is measured only `for_grant`, and on the very frame that the look is taken from."""
+        bundle = self._recognizer.bundle
+        with self._faults.guard("recognition"), self._recognizer.turn:
+            (face,) = self._recognizer.analyzer.describe(frame.image, [detection])
+            quality = measure_quality(face.crop, detection, bundle.masks.geometry, face.pattern)
+        flaw, pattern = LIMITS.flaw(quality), bundle.manifest.calibration.widen(face.pattern)
+        if flaw or pattern is None:
+            return Inspection(face.pattern, quality, flaw[0] if flaw else None, None)
+        liveness = None
+        if self._liveness and for_grant:
+            with self._faults.guard("liveness"), self._recognizer.turn:
+                liveness = self._liveness.score(frame.image, detection.box)
+        return Inspection(face.pattern, quality, None, Look(frame.time, face.map, pattern, quality.score, liveness))

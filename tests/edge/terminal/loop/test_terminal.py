@@ -1,0 +1,172 @@
+import json
+from datetime import timedelta
+from http.client import HTTPConnection
+
+import cv2
+import pytest
+
+from edge.errors import BundleError, ConfigError
+from edge.terminal.audit import AuditLog
+from edge.terminal.doors import Card, DoorError
+from edge.terminal.events import Event, utc_now
+from edge.terminal.screen import Message, Screen
+from tests.edge.terminal.loop.doorway import EILEEN, FPS, GRACE, HEIGHT, WIDTH, nobody, stand
+
+QUICK = {"pause_s": 0.3}
+
+
+def mode(site, name):
+    return lambda: site.terminal.set_mode(name, "guard")
+
+
+def outputs(chip, tmp_path):
+    (secret := tmp_path / "secret").write_text("0123456789abcdef" * 2)
+    return {
+        "relay": {"chip": chip.path, "line": 7},
+        "wiegand": {"chip": chip.path, "d0": 1, "d1": 2},
+        "osdp": {"port": str(tmp_path / "tty"), "key_file": str(secret)},
+        "mqtt": {"host": "broker.invalid"},
+        "webhook": {"url": "https://receiver.invalid/", "secret_file": str(secret)},
+    }
+
+
+@pytest.mark.parametrize("output", ["relay", "wiegand", "osdp", "mqtt", "webhook"])
+def test_no_output_starts_on_the_face_alone_without_liveness(site, chip, tmp_path, output):
+    with pytest.raises(ConfigError, match="photos_may_open_the_door"):
+        site.run(live=True, **{output: outputs(chip, tmp_path)[output]})
+
+
+def test_liveness_must_be_there_and_on(site, chip, tmp_path, live_bundle):
+    relay = outputs(chip, tmp_path)["relay"]
+    with pytest.raises(ConfigError, match="photos_may_open_the_door"):
+        site.run(live=True, relay=relay, bundle=live_bundle, liveness={"enabled": False})
+    with pytest.raises(BundleError, match="no liveness stage"):
+        site.run(live=True, relay=relay, liveness={"enabled": True})
+
+
+def test_a_card_from_the_reader_and_a_face_open_the_relay(site, chip, tmp_path):
+    settings = {"access": {"factors": "card_and_face"}, "relay": outputs(chip, tmp_path)["relay"], "visit": QUICK}
+    with pytest.raises(ConfigError, match="needs a card reader"):
+        site.run(live=True, **settings)
+    chip.set(1, 1), chip.set(2, 1)
+    swipe = lambda: chip.pulse([1 + int(bit) for bit in Card.parse("1/1").frame(26)])  # noqa: E731
+    reader = {"chip": chip.path, "d0": 1, "d1": 2}
+    assert site.run(nobody(0.2), swipe, site.visit(), live=True, wiegand_reader=reader, **settings) == [EILEEN]
+    assert [level for _, level in chip.history(7)] == [0, 1, 0]
+
+
+def test_lockdown_is_logged_and_outlives_a_restart_and_hold_open_does_not(site):
+    def unlock_is_refused():
+        with pytest.raises(DoorError, match="lockdown"):
+            site.terminal.unlock("guard")
+
+    site.run(mode(site, "lockdown"), live=True)
+    assert site.run(site.visit(), unlock_is_refused, live=True, visit=QUICK) == ["lockdown", "lockdown"]
+    site.run(mode(site, "normal"))  # a replay has no say over the real door
+    assert site.run(mode(site, "hold_open"), lambda: site.terminal.unlock("guard"), live=True) == ["remote"]
+    site.run(live=True)
+    log = site.logged()
+    assert [e.reason for e in log if e.type == "started"] == ["normal", "lockdown", "normal", "lockdown", "normal"]
+    assert [e.details["actor"] for e in log if e.type in ("mode", "granted")] == ["guard"] * 4
+
+
+def test_metrics_health_and_the_snapshot(site):
+    seen = []
+
+    def get(path):
+        link = HTTPConnection("127.0.0.1", site.terminal.metrics_port, timeout=5)
+        link.request("GET", path)
+        with link.getresponse() as reply:
+            seen.append((reply.status, reply.read().decode()))
+
+    def look():
+        snapshot = site.terminal.snapshot()
+        assert snapshot.visitor is snapshot.faces[0] and snapshot.verdict.score > snapshot.verdict.threshold
+        assert site.terminal.screen() == Message("welcome", EILEEN)
+        assert site.terminal.status().unlocked
+        assert set(site.terminal.metrics.latencies()) == {"frame", "decision"}
+
+    script = (
+        site.visit(),
+        stand(EILEEN, 0.1),
+        look,
+        lambda: get("/healthz"),
+        [None],
+        lambda: get("/healthz"),
+        lambda: get("/metrics"),
+    )
+    site.run(*script, live=True, visit=QUICK)
+    assert [status for status, _ in seen] == [200, 503, 200]
+    assert json.loads(seen[1][1])["problems"] == {"camera": "unplugged"}
+    assert 'facelatch_events_total{reason="match",type="granted"} 1.0' in seen[2][1]
+    assert 'facelatch_healthy{part="camera"} 0.0' in seen[2][1]
+
+
+def test_a_live_terminal_purges_people_and_old_entries_and_a_replay_does_not(site, tmp_path):
+    site.enrol(GRACE, retain_until=utc_now())
+    site.time.ahead_s = 10 * 86400
+    site.run(nobody(0.2), audit={"retention_days": 5})
+    assert site.gallery.count() == 2
+    site.run(nobody(0.3), live=True, audit={"retention_days": 5})
+    with AuditLog(site.gallery) as audit:
+        assert (site.gallery.count(), audit.verify().ok, audit.verify().pruned) == (1, True, 2)
+
+
+def test_a_clock_behind_the_log_is_not_trusted(site):
+    site.amend(valid_until=utc_now() + timedelta(days=1))
+    site.time.ahead_s = 3 * 86400
+    assert site.run(stand(EILEEN, 1)) == ["expired"]
+    site.time.ahead_s = 0
+    assert site.run(stand(EILEEN, 1)) == ["clock_untrusted"]
+
+
+@pytest.mark.parametrize(
+    ("answer", "state"),
+    [("panel_granted", "welcome"), ("panel_denied", "refused"), ("panel_silent", "sent"), ("undelivered", "refused")],
+)
+def test_the_screen_shows_the_panels_verdict_to_its_person_only(answer, state):
+    screen = Screen(panel_decides=True)
+    screen.follow(Event(type="granted", person_id="a", name="Ann"))
+    screen.follow(Event(type="panel_granted", person_id="b", name="Bo"))
+    assert screen.verdict() == Message("checking")
+    screen.follow(Event(type=answer, person_id="a", name="Ann"))
+    assert screen.verdict().state == state
+
+
+@pytest.fixture
+def film(tmp_path):
+    writer = cv2.VideoWriter(str(path := tmp_path / "door.avi"), cv2.VideoWriter_fourcc(*"MJPG"), FPS, (WIDTH, HEIGHT))
+    for picture in stand(EILEEN, 1) + nobody(2.5) + stand(GRACE, 1):
+        writer.write(picture)
+    writer.release()
+    return path
+
+
+def test_the_command_prints_json_lines_and_ends_with_the_file(facelatch, site, film):
+    result = facelatch("run", "--source", film, "--gallery", site.folder, "--json")
+    events = [json.loads(line) for line in result.stdout.splitlines()]
+    assert result.exit_code == 0
+    assert [(event["type"], event["name"], event["reason"], event["frame"]) for event in events] == [
+        ("started", None, "normal", None),
+        ("granted", EILEEN, "match", 5),
+        ("denied", None, "unknown", 44),
+        ("stopped", None, "end_of_file", None),
+    ]
+
+
+def test_a_file_touches_no_output_of_the_config(facelatch, site, film, chip, tmp_path):
+    (config := tmp_path / "terminal.toml").write_text(f'gallery = "gallery"\n[relay]\nchip = "{chip.path}"\nline = 7\n')
+    result = facelatch("run", "--config", config, "--source", film)
+    assert (result.exit_code, chip.changes()) == (0, [])
+    assert EILEEN in result.stdout and "door: simulated" in result.stderr
+
+
+def test_the_command_names_what_is_missing(facelatch, site, film, tmp_path):
+    for arguments, cause in [
+        (["--source", film], "--gallery"),
+        (["--source", tmp_path / "none.mp4", "--gallery", site.folder], "none.mp4"),
+        (["--source", film, "--gallery", tmp_path / "nowhere"], "nowhere"),
+        (["--source", film, "--gallery", site.folder, "--liveness"], "no liveness stage"),
+    ]:
+        result = facelatch("run", *arguments)
+        assert (result.exit_code, result.stdout, cause in result.stderr) == (2, "", True)
