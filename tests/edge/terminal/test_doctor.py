@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 from edge.bundle import STARTER
+from edge.cameras import connection
 from edge.gallery.store import Gallery
 from edge.terminal.audit import AuditLog
 from edge.terminal.events import Event, utc_now
@@ -28,7 +29,7 @@ def doctor(facelatch, tmp_path, gallery):
         config = tmp_path / "terminal.toml"
         config.write_text(
             f'gallery = "gallery"\nkey_file = "key"\nbackend = "{backend}"\nthreads = 1\n{top}\n'
-            f'[camera]\nsource = "{source}"\n[access]\nclock = "always"\n{sections}'
+            f'[camera]\nsource = "{source}"\nsize = [64, 48]\n[access]\nclock = "always"\n{sections}'
         )
         config.chmod(0o644)
         result, parts = facelatch("doctor", "--config", config, "--json"), {}
@@ -98,3 +99,11 @@ def test_without_a_config_it_checks_the_machine(facelatch, tmp_path):
     result = facelatch("doctor", "--source", tmp_path / "none.mp4")
     assert result.exit_code == 1
     assert "finds and describes" in result.stdout and "is not a video file" in result.stdout
+
+
+@pytest.mark.parametrize(("pattern", "expected"), [("snow", "csi:0: 64x48 at"), ("black", "is black")])
+def test_a_live_camera_is_watched(doctor, monkeypatch, pattern, expected):
+    if not shutil.which("gst-launch-1.0"):
+        pytest.skip("needs GStreamer; see docs/cameras.md")
+    monkeypatch.setattr(connection, "csi_source", lambda _: ["videotestsrc", "is-live=true", f"pattern={pattern}"])
+    assert expected in doctor(source="csi:0")["camera"]
