@@ -13,7 +13,7 @@ from edge.bundle.patterns import CLEAR
 from edge.enrolment.records import Portrait
 from edge.gallery.index import COHORT
 from edge.gallery.matches import Hit, Neighbours
-from edge.gallery.records import MAX_TEMPLATES, Template
+from edge.gallery.records import Template
 from edge.gallery.store import Gallery
 from edge.gallery.thresholds import Thresholds
 from edge.vision.embedding import MaskedHead, unit
@@ -24,7 +24,7 @@ LEAST_TEMPLATES = 3000
 ALIKE_LOG_RATE = -1.5  # photos of one person agree, on average, better than all but this share of strangers' pairs
 SAME_LOG_RATE = -4.0  # and one pair this close is enough
 _READ_AT_ONCE = 512
-_SHORTLIST = 2 * MAX_TEMPLATES  # room for the person's own templates, and for the runners-up
+_SHORTLIST = 4 * COHORT  # templates, of which a person may have several
 
 
 @dataclass(frozen=True)
@@ -80,10 +80,13 @@ class Likeness:
 
     def nearest_other(self, portrait: Portrait, person_id: str) -> Lookalike | None:
         """The other person whom the door would take this face for."""
+        if not self._count:
+            return None
         scores = self._embeddings[: len(self._owners)] @ portrait.embedding
-        nearest = np.argpartition(-scores, _SHORTLIST)[:_SHORTLIST] if len(scores) > _SHORTLIST else range(len(scores))
+        scores[self._rows.get(person_id, [])] = -1
+        nearest = np.argpartition(-scores, min(_SHORTLIST, len(scores) - 1))[:_SHORTLIST]
         best_rows: dict[str, int] = {}
-        for row in sorted(nearest, key=lambda row: -scores[row]):
+        for row in nearest[np.argsort(-scores[nearest])].tolist():
             if (owner := self._owners[row]) and owner.person_id != person_id:
                 best_rows.setdefault(owner.person_id, row)
         if not best_rows:

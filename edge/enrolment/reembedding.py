@@ -29,8 +29,8 @@ def re_embed(
             f"nothing was changed: no crops were kept of {', '.join(lacking[:_NAMED])}{more}; "
             "pass --drop-uncropped, and enrol them again from their photos"
         )
-    # The networks run before the write lock is taken, so doors can go on revoking people meanwhile. Only the new maps
-    # wait in memory; the crops are read again as they are written back.
+    # The networks run before the write lock is taken, so a revocation is never held up; any change meanwhile makes
+    # the swap refuse. Only the new maps wait in memory, and the crops are read again as they are written back.
     renewed: dict[str, dict[str, Template]] = {}
     for person in people:
         if templates := gallery.templates_of(person.id):

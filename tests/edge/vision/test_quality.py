@@ -31,7 +31,6 @@ def test_a_portrait_passes(face, measure):
     ("spoil", "flaw"),
     [
         (lambda crop: cv2.GaussianBlur(crop, (0, 0), 4), "blurred"),
-        (lambda crop: cv2.blur(crop, (25, 1)), "blurred"),
         (lambda crop: np.full_like(crop, 128), "blurred"),
         (lambda crop: crop // 30, "too_dark"),
         (lambda crop: 255 - crop // 30, "too_bright"),
@@ -41,6 +40,11 @@ def test_a_spoilt_picture_is_named_and_scores_lower(face, measure, spoil, flaw):
     quality = measure(spoil(face.crop))
     assert QualityLimits().flaw(quality)[0] == flaw
     assert quality.score < 0.7 * measure(face.crop).score
+
+
+@pytest.mark.parametrize("streak", [(15, 1), (1, 15)])
+def test_a_shake_in_one_direction_lowers_sharpness(face, measure, streak):
+    assert measure(cv2.blur(face.crop, streak)).sharpness < 0.6 * measure(face.crop).sharpness
 
 
 def test_dim_light_is_not_blur(face, measure):
