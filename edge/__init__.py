@@ -1,6 +1,7 @@
 """The facelatch runtime. Its public names load on first use, so that `facelatch --help` stays quick."""
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -8,6 +9,9 @@ if TYPE_CHECKING:
     from edge.recognizer import Match as Match
     from edge.recognizer import Recognizer as Recognizer
     from edge.vision.pictures import load_picture as load_picture
+
+# ONNX Runtime's official builds report to Microsoft unless this is set before they load.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 _MODULES = {
     "FacelatchError": "errors",

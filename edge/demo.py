@@ -75,6 +75,6 @@ def _try(recognizer: Recognizer, name: str, portrait: NDArray[np.uint8], *, is_e
 def _close_up(portrait: NDArray[np.uint8], face: Detection) -> NDArray[np.uint8]:
     """Mirrored, tilted and dimmed, so that even the bare probe is not the enrolled picture."""
     transform = cv2.getRotationMatrix2D(face.centre.tolist(), 5, 0.52 * TILE / face.side)
-    transform[:, 2] += (TILE / 2, TILE * 0.45) - face.centre
+    transform[:, 2] = transform[:, 2] + (TILE / 2, TILE * 0.45) - face.centre
     view = cv2.warpAffine(portrait, transform, (TILE, TILE), borderMode=cv2.BORDER_REPLICATE)
     return np.asarray(cv2.convertScaleAbs(cv2.flip(view, 1), alpha=0.9), np.uint8)

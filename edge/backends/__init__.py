@@ -16,7 +16,7 @@ def open_backend(
 ) -> Backend:
     """`auto` means TensorRT where it is installed and on any Jetson, so that a broken install fails visibly."""
     if name == "auto":
-        expects_gpu = importlib.util.find_spec("tensorrt") or any(sign.exists() for sign in JETSON_SIGNS)
+        expects_gpu = any(sign.exists() for sign in JETSON_SIGNS) or importlib.util.find_spec("tensorrt")
         name = "tensorrt" if expects_gpu else "cpu"
     if name == "cpu":
         from edge.backends.cpu import CpuBackend
@@ -26,4 +26,8 @@ def open_backend(
         from edge.backends.trt import TensorRtBackend
 
         return TensorRtBackend(bundle, precision)
+    if name == "plain-tensorrt":  # the benchmark's peer
+        from edge.backends.trt.plain import PlainTensorRtBackend
+
+        return PlainTensorRtBackend(bundle, precision)
     raise BackendError(f"unknown back end {name!r}; choose auto, tensorrt or cpu")

@@ -14,17 +14,21 @@ from edge.errors import BackendError
 MAX_DEFAULT_THREADS = 4  # the networks are too small to gain from more
 
 
+def open_session(graph: bytes, threads: int) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 3
+    # Each network has a pool of its own, and one left spinning would take cores from the next.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    try:
+        return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+    except Exception as error:  # its exceptions share no base class
+        raise BackendError(f"ONNX Runtime cannot load the network: {error}") from error
+
+
 class CpuRunner:
     def __init__(self, graph: bytes, threads: int = 1) -> None:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
-        options.log_severity_level = 3
-        # Each network has a pool of its own, and one left spinning would take cores from the next.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        try:
-            self._session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
-        except Exception as error:  # its exceptions share no base class
-            raise BackendError(f"ONNX Runtime cannot load the network: {error}") from error
+        self._session = open_session(graph, threads)
 
     def run(self, images: NDArray[np.uint8]) -> NDArray[np.float32]:
         try:

@@ -6,6 +6,7 @@ from edge.cli.group import LazyGroup
 
 COMMANDS = {
     "audit": "edge.cli.audit:audit",
+    "bench": "edge.cli.bench:bench",
     "demo": "edge.cli.demo:demo",
     "doctor": "edge.cli.doctor:doctor",
     "door": "edge.cli.door:door",

@@ -44,14 +44,15 @@ class Subjects:
         return next(iter(self.analyzer.describe(picture, central)), None)
 
     def probes(self, paths: Sequence[Path]) -> list[Subject | None]:
-        return [face and Subject(face.map, face.pattern) for face in self.faces(paths)]
+        return [Subject(face.map, face.pattern) if face else None for face in self.faces(paths)]
 
     def references(self, paths: Sequence[Path]) -> list[Subject | None]:
         """With the maps that a gallery would store, whether or not enrolment would take the photo."""
         self.faces(paths)
         for path in track(sorted(set(paths) - self._references.keys()), "Describing references"):
-            face = self._faces[path]
-            self._references[path] = face and Subject(self.analyzer.enrolment_maps(face.crop[None])[0], face.pattern)
+            self._references[path] = None
+            if face := self._faces[path]:
+                self._references[path] = Subject(self.analyzer.enrolment_maps(face.crop[None])[0], face.pattern)
         return [self._references[path] for path in paths]
 
     def templates(self, paths: Sequence[Path]) -> list[Template | None]:

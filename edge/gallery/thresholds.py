@@ -14,6 +14,7 @@ from edge.gallery.matches import Neighbours
 DEFAULT_FALSE_ACCEPT_RATE = 1e-3  # of strangers' attempts
 LOOSEST_PAIR_RATE = 1e-5
 TIE_MARGIN = 0.05
+FULL_COHORT = 16  # fewer runners-up count for less: they are noisy, and so small a gallery has a margin already
 
 Reason = Literal["match", "unknown", "ambiguous", "uncover", "empty_gallery"]
 
@@ -72,10 +73,9 @@ class Thresholds:
 
         One camera, one room or one kind of face makes everybody more alike, and the runners-up show it.
         """
-        if not len(others):
-            return 0.0
         rates = (np.arange(len(others)) + 1.5) / (templates + 0.5)  # where each rank falls, on average
-        return max(float((others - self._score_at(pattern, -np.log10(rates))).mean()), 0.0)
+        excess = others - self._score_at(pattern, -np.log10(rates))
+        return max(float(excess.sum()) / max(len(others), FULL_COHORT), 0.0)
 
     def _score_at(self, pattern: int, rarity: float | NDArray[np.float64]) -> NDArray[np.float64]:
         """The score that one impostor pair in 10**rarity exceeds; past the table, one that nobody reaches."""

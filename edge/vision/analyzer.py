@@ -32,8 +32,8 @@ class Analyzer:
         self.bundle, self.backend = bundle, backend
         self.head = MaskedHead.of(bundle)
         stages = bundle.manifest.stages
-        self.detector = Detector(backend.load("detector"), bundle.manifest.detector, stages["detector"].inputs)
-        self._runners = {stage: backend.load(stage) for stage in ("occlusion", "trunk")}
+        self.runners = {stage: backend.load(stage) for stage in ("detector", "occlusion", "trunk")}
+        self.detector = Detector(self.runners["detector"], bundle.manifest.detector, stages["detector"].inputs)
 
     def find_in_frame(self, frame: NDArray[np.uint8]) -> list[Detection]:
         """One quick pass, for a camera. Faces come largest first."""
@@ -72,7 +72,7 @@ class Analyzer:
         return (self.maps(crops) + self.maps(np.ascontiguousarray(crops[:, :, ::-1]))) / 2
 
     def _run(self, stage: str, crops: NDArray[np.uint8]) -> NDArray[np.float32]:
-        runner, batch = self._runners[stage], self.bundle.manifest.stages[stage].max_batch
+        runner, batch = self.runners[stage], self.bundle.manifest.stages[stage].max_batch
         output = np.concatenate([runner.run(crops[at : at + batch]).copy() for at in range(0, len(crops), batch)])
         if not np.isfinite(output).all():
             raise BackendError(f"the {stage} network gave a NaN or an infinity")

@@ -37,7 +37,7 @@ class Detection:
 
     @property
     def centre(self) -> NDArray[np.float32]:
-        return self.box[:2] + self.box[2:] / 2
+        return self.box[:2] + self.box[2:] / np.float32(2)
 
 
 class Detector:

@@ -1,0 +1,161 @@
+import json
+
+import cv2
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from click.testing import CliRunner
+from onnx import TensorProto, helper, numpy_helper
+from scipy.stats import norm
+
+from edge.bundle import Bundle
+from edge.bundle.patterns import CLEAR, MOUTH, NOSE
+from edge.vision.embedding import MaskedHead
+from export.assembly import analyzer_of
+from export.calibration import LOG_RATES, fit_tail
+from export.cli import main
+from export.dictionary import binarise
+from export.graphs.surgery import Preprocessing
+from export.graphs.trunk import import_trunk
+from export.whitening import whitening
+
+ELEMENTS = 8 * 7 * 7
+
+
+def export(*args):
+    return CliRunner().invoke(main, [str(arg) for arg in args], catch_exceptions=False)
+
+
+def save_network(path, channels, stride, *, bias=0.0, embedding=None, seed=0):
+    rng, side = np.random.default_rng(seed), 112 if embedding else "side"
+    weights = {
+        "first": rng.normal(0, 1 / stride, (8, 3, stride, stride)),
+        "last": rng.normal(0, 0.1, (channels, 8, 1, 1)),
+        "bias": np.full(channels, bias),
+    }
+    nodes = [
+        helper.make_node("Conv", ["image", "first"], ["hidden"], strides=[stride] * 2),
+        helper.make_node("Relu", ["hidden"], ["active"]),
+        helper.make_node("Conv", ["active", "last", "bias"], ["map"]),
+    ]
+    if embedding:
+        weights["head"] = rng.normal(size=(ELEMENTS, embedding))
+        nodes += [helper.make_node("Flatten", ["map"], ["flat"]), helper.make_node("MatMul", ["flat", "head"], ["out"])]
+    graph = helper.make_graph(
+        nodes,
+        "tiny",
+        [helper.make_tensor_value_info("image", TensorProto.FLOAT, ["n", 3, side, side if embedding else "width"])],
+        [helper.make_tensor_value_info(nodes[-1].output[0], TensorProto.FLOAT, [None] * (2 if embedding else 4))],
+        [numpy_helper.from_array(values.astype(np.float32), name) for name, values in weights.items()],
+    )
+    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8), path)
+
+
+@pytest.fixture(scope="module")
+def sources(tmp_path_factory):
+    folder, rng = tmp_path_factory.mktemp("sources"), np.random.default_rng(0)
+    save_network(folder / "trunk.onnx", 8, 16, embedding=24)
+    save_network(folder / "fcn.onnx", 1, 4, bias=-20)
+    save_network(folder / "detector.onnx", 15, 8, bias=-20)
+    np.save(folder / "dictionary.npy", rng.random((9, ELEMENTS)))
+    for person in range(160):
+        (folder / "faces" / str(person)).mkdir(parents=True)
+        face = cv2.resize(rng.integers(0, 256, (14, 14, 3), np.uint8), (112, 112))
+        cv2.imwrite(str(folder / "faces" / str(person) / "face.png"), face)
+    return folder
+
+
+def arguments(sources, out, **changes):
+    files = {name: sources / f"{name}.onnx" for name in ("trunk", "fcn", "detector")}
+    options = files | {"dictionary": sources / "dictionary.npy", "faces": sources / "faces", "out": out} | changes
+    return ["bundle", *(word for name, path in options.items() if path for word in (f"--{name}", path))]
+
+
+@pytest.fixture(scope="module")
+def built(sources):
+    result = export(*arguments(sources, sources / "bundle"), "--no-whiten", "--commercial")
+    assert result.exit_code == 0, result.output
+    return Bundle(sources / "bundle")
+
+
+@pytest.mark.parametrize(("precision", "least"), [("float", 0.99999), ("int8", 0.98)])
+def test_with_nothing_covered_the_bundle_gives_the_trunks_own_embedding(sources, built, precision, least):
+    face = cv2.imread(str(sources / "faces/0/face.png"))
+    planes = face[None, :, :, ::-1].transpose(0, 3, 1, 2).astype(np.float32) / 127.5 - 1
+    [[expected]] = onnxruntime.InferenceSession(sources / "trunk.onnx").run(None, {"image": planes})
+    analyzer = analyzer_of(built, precision)
+    assert analyzer.head.embed(analyzer.maps(face[None])[0], CLEAR) @ expected / np.linalg.norm(expected) > least
+
+
+def test_inspect_describes_the_bundle(built):
+    facts = json.loads(export("inspect", built.folder, "--json").stdout)
+    dropped = {tuple(pattern["blocks"]): pattern["dropped"] for pattern in facts["patterns"]}
+    assert (facts["map_shape"], facts["evaluation_only"], dropped[()], dropped[0,]) == ([8, 7, 7], False, 0, 0.25)
+    assert facts["largest_gallery"] == 100  # 12,720 pairs support no more
+    assert "for evaluation only" in export("inspect").stdout
+
+
+def test_the_feature_space_follows_the_weights_and_the_preprocessing_not_the_head(sources, tmp_path):
+    def space(preprocessing=None, **network):
+        save_network(tmp_path / "trunk.onnx", 8, 16, **network)
+        return import_trunk(tmp_path / "trunk.onnx", preprocessing or Preprocessing()).feature_space
+
+    assert space(embedding=24) == space(embedding=48) != space(embedding=24, seed=1)
+    assert space(Preprocessing("BGR"), embedding=24) != space(embedding=24)
+
+
+def test_the_starter_stays_in_the_feature_space_that_galleries_hold(bundle):
+    assert bundle.manifest.feature_space == "2f0d0d7986a78681f37d3731d0632302c24772f2a019db5d8c7a1eb34970f73e"
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"trunk": "dictionary.npy"}, "not a whole ONNX model"),
+        ({"fcn": "detector.onnx"}, "not an occlusion network"),
+        ({"detector": "fcn.onnx"}, "detector"),
+        ({"dictionary": "trunk.onnx"}, "trunk.onnx"),
+        ({"faces": None}, "--faces"),
+        ({"faces": "faces/0"}, "no folders with photos"),
+    ],
+)
+def test_a_wrong_input_is_named_and_nothing_is_written(sources, tmp_path, changes, cause):
+    changes = {name: file and sources / file for name, file in changes.items()}
+    result = export(*arguments(sources, tmp_path / "out", **changes))
+    assert result.exit_code == 2 and cause in result.stderr
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_folder_of_other_files_is_not_overwritten(sources):
+    result = export(*arguments(sources, sources))
+    assert result.exit_code == 2 and "not a bundle's" in result.stderr
+
+
+def test_the_fitted_tail_predicts_rates_that_were_never_seen():
+    rng = np.random.default_rng(0)
+    scores = np.tanh(rng.normal(0.03, 0.08, 400_000))
+    scores[:8] = 0.9  # one person under two labels
+    at = LOG_RATES.tolist().index(-7)
+    assert fit_tail(scores)[at] == pytest.approx(np.tanh(0.03 + 0.08 * norm.isf(1e-7)), abs=0.015)
+
+
+def test_impostors_of_one_group_weigh_more_than_their_number():
+    rng = np.random.default_rng(0)
+    same, others = rng.normal(0.1, 0.08, 100_000), rng.normal(0, 0.08, 1_300_000)
+    assert (fit_tail(same, others)[8:] > fit_tail(np.r_[same, others])[8:]).all()
+
+
+def test_whitening_makes_faces_with_a_shared_direction_less_alike(built):
+    rng = np.random.default_rng(0)
+    maps = (rng.normal(size=(300, ELEMENTS)) + rng.normal(size=ELEMENTS)).astype(np.float32)
+    plain = MaskedHead.of(built)
+    white = MaskedHead(built.head @ whitening(plain, maps), built.masks)
+    before, after = (np.square(head.embed(maps, NOSE | MOUTH).mean(0)).sum() for head in (plain, white))
+    assert after < before / 2
+    assert whitening(plain, maps[:20]) is None
+
+
+def test_binarising_drops_exactly_the_lowest_even_among_ties():
+    keep = binarise(np.array([[0.5, 0.5, 0.1, 0.5, 0.9, 0.5, 0.5, 0.5]]), 0.25)
+    assert keep.sum() == 6 and not keep[0, 2] and keep[0, 4]
