@@ -17,10 +17,10 @@ from edge.gallery.index.shelf import Shelf
 from edge.gallery.matches import Hit, Neighbours
 from edge.gallery.store import Gallery
 from edge.gallery.thresholds import LOOSEST_PAIR_RATE
-from edge.vision.embedding import MaskedHead
+from edge.vision.embedding import MaskedHead, unit
 
 COHORT = 32  # other people reported beside the best
-SHORTLIST = 256  # templates scored exactly where a pattern has no index
+SHORTLIST = 192  # templates scored exactly where a pattern has no index
 CATCH_UP_SECONDS = 0.2  # the most that a search spends on the maps of people added elsewhere
 _NEAR_TIE = 0.075
 _INT8_DOUBT = 0.005  # about five standard deviations of an INT8 score's error
@@ -35,6 +35,7 @@ class _Candidate:
     enrolled_as: int
     pattern: int
     exact: bool = False
+    length: float = 0  # of the embedding, once the score is exact
 
 
 class _VanishedError(Exception):
@@ -95,7 +96,8 @@ class MaskedIndex:
         joint = {
             enrolled_as: both for enrolled_as, both in widened.items() if both is not None and shelves[enrolled_as]
         }
-        probes = {both: self._head.embed(probe_map, both) for both in set(joint.values())}
+        projected = {both: self._head.project(probe_map, both) for both in set(joint.values())}
+        probes = {both: unit(probe) for both, probe in projected.items()}
         if not all(np.isfinite(probe).all() for probe in probes.values()):
             return nobody
 
@@ -114,13 +116,16 @@ class MaskedIndex:
             self._score_exactly([one for one in rivals if one.score >= best.score - _NEAR_TIE], probes)
         by_person = {one.person_id: one.score for one in sorted(rivals, key=lambda one: one.score)}
         others = np.array(sorted(by_person.values(), reverse=True)[:COHORT], np.float32)
-        return Neighbours(Hit(best.person_id, best.score, best.pattern) if best else None, others, self.templates)
+        if best is None:
+            return Neighbours(None, others, self.templates)
+        hit = Hit(best.person_id, best.score, best.pattern, float(np.linalg.norm(projected[best.pattern])), best.length)
+        return Neighbours(hit, others, self.templates)
 
     def _candidates(self, enrolled_as: int, pattern: int, probes: dict[int, NDArray[np.float32]]) -> list[_Candidate]:
         shelves, probe = self._catalogue.shelves, probes[pattern]
         shelf = shelves[enrolled_as]
         if rows := shelf.standing.get(pattern) or self._rare.rows(shelves, shelf, pattern):
-            nearest = _nearest(shelf, shelf.scores(rows, probe), COHORT + 1)
+            nearest = _nearest(shelf, shelf.scores([(rows, 1.0)], probe), COHORT + 1)
         else:
             nearest = _nearest(shelf, self._rare.estimate(shelf, pattern, probe), SHORTLIST)
         found = [_Candidate(score, shelf.person_ids[slot], slot, enrolled_as, pattern) for slot, score in nearest]
@@ -135,12 +140,13 @@ class MaskedIndex:
                 by_pattern[one.pattern].append(one)
         for pattern, group in by_pattern.items():
             template_ids = [self._catalogue.shelves[one.enrolled_as].template_ids[one.slot] for one in group]
-            scores = self._embeddings.recall(template_ids, pattern) @ probes[pattern]
-            for one, score in zip(group, scores.tolist(), strict=True):
+            embeddings = self._embeddings.recall(template_ids, pattern)
+            scores, lengths = unit(embeddings) @ probes[pattern], np.linalg.norm(embeddings, axis=1)
+            for one, score, length in zip(group, scores.tolist(), lengths.tolist(), strict=True):
                 if math.isnan(score):
                     self._catalogue.remove(one.person_id, one.slot, one.enrolled_as)
                     raise _VanishedError
-                one.score, one.exact = score, True
+                one.score, one.exact, one.length = score, True, length
 
     def _lowest_threshold(self, pattern: int, templates: int) -> float:
         """No setting accepts a score below this, so near ties there are not worth reading maps for."""

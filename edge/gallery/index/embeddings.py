@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge.gallery.store import Gallery
-from edge.vision.embedding import MaskedHead
+from edge.vision.embedding import MaskedHead, unit
 
 _BATCH_BYTES = 8 << 20  # of float maps
 _REMEMBERED = 2048
@@ -22,7 +22,10 @@ class StoredEmbeddings:
         self._recent: OrderedDict[tuple[str, int], NDArray[np.float32]] = OrderedDict()
 
     def read(self, template_ids: Sequence[str], patterns: Sequence[int]) -> NDArray[np.float32]:
-        """(templates, patterns, embedding size), from the maps on disk."""
+        """(templates, patterns, embedding size) unit vectors, from the maps on disk."""
+        return unit(self._project(template_ids, patterns))
+
+    def _project(self, template_ids: Sequence[str], patterns: Sequence[int]) -> NDArray[np.float32]:
         embeddings = np.full((len(template_ids), len(patterns), self._size), np.nan, np.float32)
         for start in range(0, len(template_ids), self.batch):
             wanted = template_ids[start : start + self.batch]
@@ -34,14 +37,14 @@ class StoredEmbeddings:
                 np.multiply(template.values.ravel(), np.float32(template.scale), out=row)
             places = [start + at for at, template_id in enumerate(wanted) if template_id in found]
             for column, pattern in enumerate(patterns):
-                embeddings[places, column] = self._head.embed(maps, pattern)
+                embeddings[places, column] = self._head.project(maps, pattern)
         return embeddings
 
     def recall(self, template_ids: Sequence[str], pattern: int) -> NDArray[np.float32]:
-        """(templates, embedding size). One visit's frames ask for the same few, so the latest are remembered."""
+        """(templates, embedding size), not normalised. A visit asks for the same few again, so they are remembered."""
         recent = self._recent
         if missing := [name for name in template_ids if (name, pattern) not in recent]:
-            for name, embedding in zip(missing, self.read(missing, [pattern])[:, 0], strict=True):
+            for name, embedding in zip(missing, self._project(missing, [pattern])[:, 0], strict=True):
                 recent[name, pattern] = embedding.copy()
         for name in template_ids:
             recent.move_to_end((name, pattern))

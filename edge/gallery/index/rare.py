@@ -1,5 +1,7 @@
 """Searching under a pattern that has no standing index."""
 
+import itertools
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -10,6 +12,7 @@ from edge.gallery.index.shelf import ExtraRows, Rows, Shelf, quantise
 
 CACHE_BYTES = 64 << 20
 SLICE = 128  # rows that one search adds to an unfinished index
+_LEAST_WEIGHT = 0.2  # of the heaviest; a lighter index is not worth its scan
 _IDLE_SEARCHES = 2000  # an index used more recently than this keeps its room, so that patterns cannot thrash
 
 
@@ -20,6 +23,7 @@ class RarePatterns:
         self._masks, self._size = bundle.masks, bundle.manifest.embedding_size
         self._embeddings, self._backend = embeddings, backend
         self._seen: set[int] = set()
+        self._blends: dict[tuple[int, ...], NDArray[np.floating]] = {}
         self._searches = 0
 
     def rows(self, shelves: dict[int, Shelf], shelf: Shelf, pattern: int) -> Rows | None:
@@ -41,14 +45,20 @@ class RarePatterns:
         return extra if extra.filled.all() else None
 
     def estimate(self, shelf: Shelf, pattern: int, probe: NDArray[np.float32]) -> NDArray[np.float32]:
-        """Scores that rank the shelf roughly as the exact ones would."""
-        keep = self._masks.compose(pattern)
+        """Scores that rank the shelf roughly as the exact ones would.
 
-        def likeness(other: int) -> float:
-            kept = self._masks.compose(other)
-            return int(np.count_nonzero(kept & keep)) / max(int(np.count_nonzero(kept)), 1) ** 0.5
-
-        return shelf.scores(shelf.standing[max(shelf.standing, key=likeness)], probe)
+        The head is linear, so the blend of standing masks that is nearest to this mask blends their scores too.
+        """
+        key = (pattern, *shelf.standing)
+        if key not in self._blends:
+            masks = np.array([self._masks.compose(one) for one in key], np.float32)
+            masks /= np.maximum(np.linalg.norm(masks, axis=1, keepdims=True), 1)
+            overlaps = masks[1:] @ masks.T
+            self._blends[key] = np.linalg.lstsq(overlaps[:, 1:], overlaps[:, 0], rcond=None)[0]
+        weights = self._blends[key]
+        worthwhile = np.abs(weights) >= _LEAST_WEIGHT * np.abs(weights).max()
+        parts = itertools.compress(zip(shelf.standing.values(), weights.tolist(), strict=True), worthwhile.tolist())
+        return shelf.scores(list(parts), probe)
 
     def _make_room(self, shelves: dict[int, Shelf], shelf: Shelf, pattern: int) -> bool:
         """Drop idle indexes until this one fits. One that has outgrown the cache is dropped itself."""

@@ -39,10 +39,10 @@ class Rows:
         for start, stop in itertools.pairwise([0, *breaks, len(slots)]):
             self._matrix.write(slots[start], np.ascontiguousarray(rows["values"][start:stop]))
 
-    def scores(self, probe: NDArray[np.float32], count: int) -> NDArray[np.float32]:
+    def scores(self, probe: NDArray[np.float32], count: int, weight: float) -> NDArray[np.float32]:
         scale = np.abs(probe).max() / np.float32(_PROBE_LEVELS)
         scores = self._matrix.dot(np.rint(probe / scale).astype(np.int8), count) * self._scales[:count]
-        scores *= scale
+        scores *= scale * weight
         return scores
 
     def close(self) -> None:
@@ -100,9 +100,11 @@ class Shelf:
         for rows in self._all_rows():
             rows.write([slot], self._blank)
 
-    def scores(self, rows: Rows, probe: NDArray[np.float32]) -> NDArray[np.float32]:
-        """By slot, with minus infinity at the free ones."""
-        scores = rows.scores(probe, len(self.template_ids))
+    def scores(self, blend: Sequence[tuple[Rows, float]], probe: NDArray[np.float32]) -> NDArray[np.float32]:
+        """The weighted sum of these indexes' scores, by slot, with minus infinity at the free ones."""
+        scores, *further = (rows.scores(probe, len(self.template_ids), weight) for rows, weight in blend)
+        for part in further:
+            scores += part
         if self._free:
             if self._penalty is None:
                 self._penalty = np.zeros(len(scores), np.float32)

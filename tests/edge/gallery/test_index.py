@@ -16,6 +16,7 @@ from edge.bundle import HEAD_FILE, MANIFEST_FILE, Bundle, encode_head, write_bun
 from edge.bundle.patterns import CLEAR, COMMON_PATTERNS, EYES, MOUTH, NOSE
 from edge.errors import GalleryError
 from edge.gallery import index as index_module
+from edge.gallery.backup import back_up, restore
 from edge.gallery.index import COHORT, MaskedIndex, rare
 from edge.gallery.records import Person, Template
 from edge.gallery.store import Gallery
@@ -32,7 +33,11 @@ def bundle(tmp_path_factory):
     starter = Bundle()
     folder = shutil.copytree(starter.folder, tmp_path_factory.mktemp("index") / "bundle")
     calibration = starter.manifest.calibration
-    calibration = msgspec.structs.replace(calibration, scores=dict.fromkeys(PATTERNS, calibration.scores[CLEAR]))
+    calibration = msgspec.structs.replace(
+        calibration,
+        scores=dict.fromkeys(PATTERNS, calibration.scores[CLEAR]),
+        weak_below=dict.fromkeys(PATTERNS, calibration.weak_below[CLEAR]),
+    )
     (folder / MANIFEST_FILE).write_bytes(msgspec.structs.replace(starter.manifest, calibration=calibration).to_bytes())
     return Bundle(folder)
 
@@ -239,6 +244,19 @@ def test_an_erasure_and_a_rotation_by_another_process_show_at_the_next_search(si
         subprocess.run(command, check=True)
         del site.people[person]
         site.check(index, probe, CLEAR)
+
+
+def test_a_restore_is_followed_and_brings_nobody_erased_back(site, tmp_path):
+    leaver, stayer = site.fill(2)
+    back_up(site.gallery, tmp_path / "backup", "a long enough passphrase")
+    latecomer = site.enrol()
+    probes = [site.photo_of(person) for person in (leaver, stayer, latecomer)]
+    with site.index() as index:
+        site.erase(leaver)
+        restore(tmp_path / "backup", site.gallery.folder, "a long enough passphrase", replace=True)
+        del site.people[latecomer]
+        for probe in probes:
+            site.check(index, probe, CLEAR)
 
 
 def test_an_erasure_in_the_middle_of_a_search_is_honoured(site, monkeypatch):
