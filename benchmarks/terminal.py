@@ -34,6 +34,7 @@ from edge.terminal.config import LivenessSettings, TerminalConfig
 from edge.terminal.loop import Terminal
 from edge.vision.alignment import similarity
 from edge.vision.analyzer import Analyzer
+from edge.vision.detection import shrink
 from edge.vision.liveness import Liveness
 
 BARE = ["videos/unmasked_man.mp4", "spoof/real.mp4"]
@@ -138,9 +139,7 @@ def latency(data: Path, bundle: Path | None, backend: str, visits: int) -> None:
 @click.option("--frames", default=1_000_000)
 def soak(data: Path, frames: int) -> None:
     """A member, a stranger and an empty doorway in turn. Network outputs are replayed; all else is real."""
-    member, stranger = (
-        [cv2.resize(p, (320, 180)) for p in pictures_of(data / c, stop=4)] for c in (BARE[0], MASKED[0])
-    )
+    member, stranger = ([shrink(p, 320, 180) for p in pictures_of(data / c, stop=4)] for c in (BARE[0], MASKED[0]))
     empty = [np.full_like(member[0], 90)] * 425
     cycle = member * 10 + empty + stranger * 30 + empty
     resident_mb: list[float] = []

@@ -4,7 +4,6 @@ import logging
 import threading
 from collections import deque
 from collections.abc import Callable
-from datetime import datetime
 
 from msgspec.structs import replace
 
@@ -24,10 +23,8 @@ log = logging.getLogger(__name__)
 class Journal:
     """Any thread may call it. Holding `mutex` keeps other threads' events out of a sequence."""
 
-    def __init__(
-        self, audit: AuditLog, door: DoorSettings, now: Callable[[], datetime], listeners: list[Listener]
-    ) -> None:
-        self._audit, self._door, self._now, self._listeners = audit, door, now, listeners
+    def __init__(self, audit: AuditLog, door: DoorSettings, listeners: list[Listener]) -> None:
+        self._audit, self._door, self._listeners = audit, door, listeners
         self._unwritten: deque[Event] = deque()
         self._lost = 0
         self.mutex = threading.RLock()
@@ -84,7 +81,7 @@ class Journal:
 
     def _stamp(self, event: Event) -> Event:
         details = event.details if self._door.has_real_output else event.details | {"simulated": True}
-        return replace(event, door=self._door.name, time=self._now(), details=details)
+        return replace(event, door=self._door.name, details=details)
 
     def _write(self, event: Event) -> str | None:
         try:

@@ -84,7 +84,7 @@ class Terminal:
             self.audit = resources.enter_context(AuditLog(gallery))
             last = self.audit.last()
             self._clock = Clock(last.event.time if last else None, config.access.clock, self._time_source)
-            journal = Journal(self.audit, config.doors, self._clock.now, self._listeners)
+            journal = Journal(self.audit, config.doors, self._listeners)
             self._journal, self._faults = resources.enter_context(closing(journal)), journal.faults
             self._gate = resources.enter_context(
                 closing(Gate(config, gallery, journal, self._clock, self._screen, self.present_card))

@@ -1,5 +1,7 @@
 """The site's rules that do not depend on who is there: factors, masks, and what is too unsafe to start."""
 
+from functools import lru_cache
+
 from edge.bundle.patterns import EYES, MOUTH
 from edge.errors import ConfigError
 from edge.recognizer import Recognizer
@@ -30,6 +32,7 @@ class Policy:
     def __init__(self, config: TerminalConfig, recognizer: Recognizer) -> None:
         self._config, self._recognizer = config, recognizer
         self._largest_gallery = recognizer.thresholds.largest_gallery(config.visit.attempts)
+        self._templates = lru_cache(maxsize=1)(lambda revision: recognizer.gallery.template_count())
         has_liveness, enabled = bool(recognizer.bundle.manifest.liveness), config.liveness.enabled
         self.checks_liveness = has_liveness if enabled is None else enabled
         self._refuse_unsafe_start()
@@ -38,7 +41,7 @@ class Policy:
         """Asked afresh for each attempt, since the gallery grows while the terminal runs."""
         factors = self._config.access.factors
         if factors == "auto":
-            return self._recognizer.gallery.template_count() > self._largest_gallery
+            return self._templates(self._recognizer.gallery.revision()) > self._largest_gallery
         return factors == "card_and_face"
 
     def problem(self) -> str | None:

@@ -48,6 +48,7 @@ class Visit:
     claim: Claim | None = None
     attempts: list[Attempt] = field(default_factory=list)
     answered: int = 0  # how many of the attempts a grant or a refusal has answered for
+    tried: bool = False  # whether any attempt was made, under this claim or an earlier one
     decided: bool = False
     admitted: str | None = None  # the person's id
     blocked_s: float | None = None  # since when an obstacle has stood
@@ -89,8 +90,10 @@ class Visits:
             return
         self.faces, self.visitor = faces, self._tracker.follow(faces, frame.image.shape, frame.time)
         if self.visitor is None:
-            if self._tracker.too_far or self.visit is None:
-                self.prompt = "come_closer" if self._tracker.too_far else "idle"
+            if self._tracker.too_far:
+                self.prompt = "come_closer"
+            elif self.visit is None:
+                self.prompt = "look_at_camera" if self._waiting_card else "idle"
             return
         visit = self.visit = self.visit or Visit(Evidence(self._recognizer), frame.time)
         visit.seen_s = frame.time
@@ -105,7 +108,7 @@ class Visits:
         """Let time pass, with or without frames."""
         self._now_s = now_s
         if self._waiting_card and now_s >= self._waiting_card.expires_s:
-            self._waiting_card = None
+            self._waiting_card, self.prompt = None, "idle"
             self._gate.deny("no_face", self._frame_number)
         if (visit := self.visit) is None:
             return
@@ -169,7 +172,7 @@ class Visits:
         self._answer_attempts(visit)
         visit.evidence.discard()
         if visit.claim:
-            visit.claim, visit.decided = None, visit.decided or bool(visit.attempts)
+            visit.claim, visit.decided = None, visit.decided or visit.tried  # or a card would buy the face new attempts
         returning = next((earlier for earlier in self._remembered() if earlier.evidence.admits(look)), None)
         if returning:
             self._displaced.remove(returning)
@@ -228,7 +231,7 @@ class Visits:
         return look.time_s - last.time_s >= self._settings.retry_s
 
     def _attempt(self, visit: Visit, frame: Frame, fusion: Fusion, seen_pattern: int) -> None:
-        visit.blocked_s = None
+        visit.blocked_s, visit.tried = None, True
         visit.attempts.append(attempt := Attempt(frame.time, fusion.pattern))
         visit.decided = len(visit.attempts) >= self._settings.attempts
         verdict = self._search(visit, fusion)
