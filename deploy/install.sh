@@ -81,9 +81,11 @@ build_release() {
     fi
     # TensorRT is the system's. pip runs from its wheel, as a fresh board lacks python3-venv's copy.
     "$PYTHON" -m venv --system-site-packages --without-pip "$draft"
-    "$draft/bin/python" "${pip[0]}/pip" --isolated install --quiet --ignore-installed --no-index \
+    "$draft/bin/python" "${pip[0]}/pip" --isolated install --quiet --ignore-installed --no-index --no-compile \
         --no-warn-conflicts --root-user-action ignore --find-links "$wheels" "${package[0]}[$extras]" "${pins[@]}"
     rm -rf "$draft/wheels"
+    # The service cannot write bytecode. This uses every core and skips the packages' tests, unlike pip.
+    "$draft/bin/python" -m compileall -q -j 0 -x 'site-packages/.*/tests?/' "$draft/lib"
     for file in facelatch.service facelatch-key.service 99-facelatch.rules terminal.toml; do
         place 644 "$HERE/$file" "$draft/deploy/$file"
     done
