@@ -1,61 +1,56 @@
 """`facelatch-export bundle`."""
 
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import click
 
-from edge.cli.options import EXISTING_FILE, EXISTING_FOLDER, FOLDER
+from edge.bundle.patterns import BLOCKS
+from edge.cli.options import EXISTING_FOLDER
+from export.cli.sources import Sources, announce, source_options, strangers_option
+
+
+def _shares_by_block(context: click.Context, option: click.Parameter, text: str) -> list[float]:
+    shares = [click.FloatRange(0, 0.9).convert(word, option, context) for word in text.split(",")]
+    if len(shares) not in (1, 3, BLOCKS):
+        raise click.BadParameter(f"expected 1, 3 or {BLOCKS} shares, got {len(shares)}")
+    return [share for share in shares for _ in range(BLOCKS // len(shares))]
 
 
 @click.command()
-@click.option("--trunk", type=EXISTING_FILE, required=True, help="The recognition network, as ONNX.")
-@click.option("--dictionary", type=EXISTING_FILE, required=True, help="Its nine mean masks, as .npy.")
-@click.option("--detector", type=EXISTING_FILE, help="The face detector, as ONNX [the starter's].")
-@click.option("--fcn", type=EXISTING_FILE, help="The occlusion network, as ONNX [the starter's].")
-@click.option("--faces", type=EXISTING_FOLDER, help="Faces to calibrate on: a folder for each person.")
+@source_options
 @click.option(
-    "--strangers", type=EXISTING_FOLDER, help="Or, better: a folder for each sex and origin, a photo a person."
+    "--dictionary",
+    type=click.Path(exists=True, path_type=Path),
+    required=True,
+    help="Nine mean masks, as .npy or a folder of mean_mask.txt; or a bundle's masks.bin.",
 )
-@click.option("--out", type=FOLDER, required=True, help="The bundle's folder.")
-@click.option("--discard", type=click.FloatRange(0, 0.9), default=0.25, show_default=True, help="Share a block drops.")
-@click.option("--name", help="What to call the bundle [its folder's name].")
-@click.option("--licence", default="not stated", help="The terms of the networks given here.")
-@click.option("--commercial", is_flag=True, help="Those terms allow commercial use.")
-@click.option("--int8/--no-int8", default=True, help="Add INT8 graphs for the CPU.")
+@click.option(
+    "--discard",
+    default="0.25",
+    show_default=True,
+    callback=_shares_by_block,
+    help="The share of the map that a block drops: one number, or three (eyes,nose,mouth), or nine.",
+)
+@click.option("--faces", type=EXISTING_FOLDER, help="Faces to calibrate on: a folder for each person.")
+@strangers_option
 @click.option("--whiten/--no-whiten", default=True, help="Damp the directions that many faces share.")
 def bundle(
-    trunk: Path,
     dictionary: Path,
-    detector: Path | None,
-    fcn: Path | None,
+    discard: list[float],
     faces: Path | None,
     strangers: Path | None,
-    out: Path,
-    discard: float,
-    name: str | None,
-    licence: str,
-    commercial: bool,
     int8: bool,
     whiten: bool,
+    **given: Any,
 ) -> None:
-    """Write a bundle: manifest, ONNX graphs, mask file and calibrated thresholds."""
-    from export.assembly import Parts, build_bundle
-    from export.dictionary import binarise, read_mean_masks
-    from export.graphs.networks import import_detector, import_occlusion
-    from export.graphs.surgery import Preprocessing
-    from export.graphs.trunk import import_trunk
+    """Write a bundle from a trunk and its dictionary: manifest, ONNX graphs, mask file and calibrated thresholds."""
+    from export.assembly import build_bundle
+    from export.dictionary import read_keep
 
-    imported = import_trunk(trunk, Preprocessing())
-    paths = {stage: path for stage, path in (("detector", detector), ("occlusion", fcn), ("trunk", trunk)) if path}
-    parts = Parts(
-        name=name or out.resolve().name,
-        trunk=imported,
-        keep=binarise(read_mean_masks(dictionary, imported.map_shape), discard),
-        detector=import_detector(detector) if detector else None,
-        occlusion=import_occlusion(fcn) if fcn else None,
-        sources={stage: path.name for stage, path in paths.items()},
-        licences=dict.fromkeys(paths, licence),
-        commercial=commercial,
-    )
-    build_bundle(parts, out, people=faces, strangers=strangers, int8=int8, whiten=whiten, say=click.echo)
-    click.echo(f"wrote {out}; on a GPU, build its engines with `facelatch-export engines --bundle {out}`")
+    sources = Sources(**given)
+    parts, _ = sources.load()
+    parts = replace(parts, keep=read_keep(dictionary, parts.trunk.map_shape, parts.trunk.feature_space, discard))
+    build_bundle(parts, sources.out, people=faces, strangers=strangers, int8=int8, whiten=whiten, say=click.echo)
+    announce(sources.out)

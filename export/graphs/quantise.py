@@ -8,26 +8,34 @@ from pathlib import Path
 import numpy as np
 import onnx
 from numpy.typing import NDArray
-from onnx import ModelProto, helper
+from onnx import ModelProto
 from onnxruntime import quantization
 
-from export.graphs.surgery import Preprocessing, copy_of, feed_from_image
+from export.graphs.rectifiers import without_prelu
+from export.graphs.int8_layout import fold_pools, read_pixels, round_weights
+from export.graphs.surgery import Preprocessing, feed_from_image
+
+
+def _normalised(pictures: NDArray[np.uint8], preprocessing: Preprocessing) -> NDArray[np.float32]:
+    return ((pictures.transpose(0, 3, 1, 2) - preprocessing.mean) / preprocessing.std).astype(np.float32)
 
 
 class _Batches(quantization.CalibrationDataReader):  # type: ignore[misc]
     def __init__(self, batches: Iterable[NDArray[np.uint8]], preprocessing: Preprocessing) -> None:
-        planes = (batch.transpose(0, 3, 1, 2).astype(np.float32) for batch in batches)
-        self._feeds = ({"normalised": (batch - preprocessing.mean) / preprocessing.std} for batch in planes)
+        self._feeds = ({"normalised": _normalised(batch, preprocessing)} for batch in batches)
 
-    def get_next(self) -> dict[str, NDArray[np.floating]] | None:
+    def get_next(self) -> dict[str, NDArray[np.float32]] | None:
         return next(self._feeds, None)
 
 
 def int8_graph(network: ModelProto, preprocessing: Preprocessing, batches: Iterable[NDArray[np.uint8]]) -> bytes:
     """Quantise the result of `to_bgr`. Each activation's range is the mean of its extremes over `batches`."""
-    model = copy_of(network)
+    batches = list(batches)
+    model = without_prelu(network, _normalised(np.concatenate(batches), preprocessing))
     for number, node in enumerate(model.graph.node):
         node.name = f"{node.op_type}_{number}"
+    in_float = _output_layers(model)
+    model = round_weights(fold_pools(model), in_float)
     # The picture's own bytes are the quantised input.
     scale, zero_point = np.array(1 / preprocessing.std, np.float32), np.array(round(preprocessing.mean), np.uint8)
     pixels = {"scale": scale, "zero_point": zero_point}
@@ -43,7 +51,7 @@ def int8_graph(network: ModelProto, preprocessing: Preprocessing, batches: Itera
                 # Without VNNI, x86 adds pairs of products in 16 bits, which 8-bit weights can overflow.
                 reduce_range=True,
                 activation_type=quantization.QuantType.QUInt8,
-                nodes_to_exclude=_output_layers(model),
+                nodes_to_exclude=in_float,
                 extra_options={"TensorQuantOverrides": {"normalised": [pixels]}, "CalibMovingAverage": True},
             )
         finally:
@@ -51,8 +59,7 @@ def int8_graph(network: ModelProto, preprocessing: Preprocessing, batches: Itera
         model = onnx.load(path)
     quantiser = next(node for node in model.graph.node if "normalised" in node.input)
     model.graph.node.remove(quantiser)
-    transpose = helper.make_node("Transpose", ["image"], quantiser.output, perm=[0, 3, 1, 2])
-    return feed_from_image(model, [transpose]).SerializeToString()
+    return feed_from_image(model, read_pixels(model, quantiser.output[0])).SerializeToString()
 
 
 def _output_layers(model: ModelProto) -> list[str]:

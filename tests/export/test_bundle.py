@@ -16,7 +16,6 @@ from export.assembly import analyzer_of
 from export.calibration import LOG_RATES, fit_tail
 from export.cli import main
 from export.dictionary import binarise
-from export.graphs.surgery import Preprocessing
 from export.graphs.trunk import import_trunk
 from export.whitening import whitening
 
@@ -74,7 +73,7 @@ def arguments(sources, out, **changes):
 
 @pytest.fixture(scope="module")
 def built(sources):
-    result = export(*arguments(sources, sources / "bundle"), "--no-whiten", "--commercial")
+    result = export(*arguments(sources, sources / "bundle"), "--no-whiten", "--commercial", "--discard", "0.25,0.5,0")
     assert result.exit_code == 0, result.output
     return Bundle(sources / "bundle")
 
@@ -92,17 +91,18 @@ def test_inspect_describes_the_bundle(built):
     facts = json.loads(export("inspect", built.folder, "--json").stdout)
     dropped = {tuple(pattern["blocks"]): pattern["dropped"] for pattern in facts["patterns"]}
     assert (facts["map_shape"], facts["evaluation_only"], dropped[()], dropped[0,]) == ([8, 7, 7], False, 0, 0.25)
+    assert dropped[6, 7, 8] == 0 and dropped[3, 4, 5, 6, 7, 8] > 0.5
     assert facts["largest_gallery"] == 100  # 12,720 pairs support no more
     assert "for evaluation only" in export("inspect").stdout
 
 
 def test_the_feature_space_follows_the_weights_and_the_preprocessing_not_the_head(sources, tmp_path):
-    def space(preprocessing=None, **network):
+    def space(preset=None, **network):
         save_network(tmp_path / "trunk.onnx", 8, 16, **network)
-        return import_trunk(tmp_path / "trunk.onnx", preprocessing or Preprocessing()).feature_space
+        return import_trunk(tmp_path / "trunk.onnx", preset).feature_space
 
     assert space(embedding=24) == space(embedding=48) != space(embedding=24, seed=1)
-    assert space(Preprocessing("BGR"), embedding=24) != space(embedding=24)
+    assert space("arcface-bgr", embedding=24) != space(embedding=24)
 
 
 def test_the_starter_stays_in_the_feature_space_that_galleries_hold(bundle):

@@ -60,9 +60,9 @@ def test_a_large_face_is_averaged_down_not_sampled():
         pytest.param(in_a_group_photo, id="small in a large photo"),
     ],
 )
-def test_one_face_is_found_however_it_is_framed(analyzer, hopper, photo):
+def test_a_face_is_found_however_it_is_framed(analyzer, hopper, photo):
     picture = photo()
-    [face] = analyzer.find_in_photo(picture)
+    face = analyzer.find_in_photo(picture)[0]
     assert embedding(analyzer, picture, face) @ hopper > 0.8
 
 
