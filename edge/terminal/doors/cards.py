@@ -1,11 +1,10 @@
 """Card numbers and their 26- and 34-bit Wiegand frames."""
 
-import re
 from dataclasses import dataclass
 
-from edge.errors import FacelatchError
+from edge.errors import FacelatchError, GalleryError
+from edge.gallery.records import card_value
 
-_CARD = re.compile(r"(?:([0-9]{1,20})\s*/\s*)?([0-9]{1,20})")
 _NUMBER_BITS = 16
 FRAME_SIZES = (26, 34)
 
@@ -22,15 +21,10 @@ class Card:
 
     @classmethod
     def parse(cls, text: str) -> "Card":
-        match = _CARD.fullmatch(text.strip())
-        if match is None:
-            raise CardError("a card is written as facility/number, such as 123/45678, or as one decimal number")
-        facility, number = match.groups()
-        if facility is None:
-            return cls(int(number))
-        if int(number) >> _NUMBER_BITS:
-            raise CardError("the number after a card's facility code can be at most 65535")
-        return cls(int(facility) << _NUMBER_BITS | int(number))
+        try:
+            return cls(card_value(text))
+        except GalleryError as error:
+            raise CardError(str(error)) from None
 
     @classmethod
     def from_frame(cls, frame: str) -> "Card":
