@@ -1,7 +1,7 @@
 """Times the audit log as it grows: python benchmarks/audit.py [--entries 5000000] [--folder DIR]
 
 Each query is timed on the first 10,000 entries and on the whole log, so the ratio shows what size costs.
-The log takes about 300 bytes an entry in DIR, and is deleted afterwards.
+The log takes about 210 bytes an entry in DIR, and is deleted afterwards.
 """
 
 import random
