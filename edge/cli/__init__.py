@@ -11,10 +11,13 @@ COMMANDS = {
     "doctor": "edge.cli.doctor:doctor",
     "door": "edge.cli.door:door",
     "eval": "edge.cli.evaluate:evaluate",
+    "fleet": "edge.cli.fleet:fleet",
     "gallery": "edge.cli.gallery:gallery",
     "identify": "edge.cli.identify:identify",
     "run": "edge.cli.run:run",
+    "serve": "edge.cli.serve:serve",
     "verify": "edge.cli.identify:verify",
+    "web": "edge.cli.serve:web",
 }
 
 

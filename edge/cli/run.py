@@ -1,6 +1,7 @@
 """`facelatch run`."""
 
 import signal
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -34,6 +35,7 @@ COLOURS = {"granted": "green", "denied": "red", "fault": "yellow", "forced": "re
 @backend_option
 @click.option("--liveness/--no-liveness", default=None, help="Check that faces are live [if the bundle can].")
 @click.option("--real-time", is_flag=True, help="Play a video file at its own speed, not as fast as possible.")
+@click.option("--port", type=click.IntRange(0, 65535), help="Serve the console and the HTTP API on this port.")
 @json_option
 def run(config_file: Path | None, liveness: bool | None, real_time: bool, as_json: bool, **options: Any) -> None:
     """Run a door terminal, printing its events. A video file never drives a real output.
@@ -60,7 +62,11 @@ def run(config_file: Path | None, liveness: bool | None, real_time: bool, as_jso
     terminal.listen(show)
     handlers = {stop: signal.signal(stop, lambda *_: terminal.stop()) for stop in (signal.SIGTERM, signal.SIGINT)}
     try:
-        with terminal:
+        with terminal, ExitStack() as web:
+            if config.web:
+                from edge.web.beside import serving_beside
+
+                web.enter_context(serving_beside(terminal, config.web))
             announce_backend(terminal.recognizer.backend.description)
             if not config.doors.has_real_output:
                 click.echo("door: simulated", err=True)
@@ -72,11 +78,11 @@ def run(config_file: Path | None, liveness: bool | None, real_time: bool, as_jso
         raise BrokenPipeError(32, "Broken pipe")
 
 
-def _configure(config_file: Path | None, liveness: bool | None, **options: Any) -> "TerminalConfig":
+def _configure(config_file: Path | None, liveness: bool | None, port: int | None, **options: Any) -> "TerminalConfig":
     from msgspec.structs import asdict, replace
 
     from edge.cameras import CameraSettings
-    from edge.terminal.config import MetricsSettings, TerminalConfig, load_config
+    from edge.terminal.config import MetricsSettings, TerminalConfig, WebSettings, load_config
 
     if config_file:
         config = load_config(config_file)
@@ -95,6 +101,8 @@ def _configure(config_file: Path | None, liveness: bool | None, **options: Any) 
         changes["camera"] = CameraSettings(**asdict(config.camera) | {"source": source})
     if liveness is not None:
         changes["liveness"] = replace(config.liveness, enabled=liveness)
+    if port is not None:
+        changes["web"] = replace(config.web or WebSettings(), port=port)
     return replace(config, **changes)
 
 

@@ -34,24 +34,25 @@ def read_roster(
     date_order: DateOrder | None = None,
     zone: tzinfo | None = None,
     columns: Mapping[str, str] | None = None,
+    confined: bool = False,
 ) -> Roster:
     """Photos are looked for in `photos`, by default the file's own folder. A bad row is an applicant with a refusal.
 
-    The file may name any path on this machine, so it must come from somebody who may read them.
+    Unless `confined` to that folder, the file may name any path here, so it must come from somebody who may read them.
     """
     path = Path(path)
     table = read_table(path, encoding, columns or {})
     if not table.rows:
         raise EnrolmentError(f"{path} has a header and nobody under it")
-    reader = _RowReader(_Album(photos or path.parent), table.fields, date_order, zone)
+    reader = _RowReader(_Album(photos or path.parent, confined), table.fields, date_order, zone)
     return Roster(merge(map(reader.read, table.rows)), table.ignored)
 
 
 class _Album:
     """Finds files whose names were typed on another system: in another case or Unicode form, or with backslashes."""
 
-    def __init__(self, root: Path) -> None:
-        self._root = root
+    def __init__(self, root: Path, confined: bool) -> None:
+        self._root, self._confined = root, confined
         self._listings: dict[Path, dict[str, list[Path]]] = {}
 
     def named_in(self, cell: str) -> list[Photo]:
@@ -60,8 +61,13 @@ class _Album:
         for name in names:
             parts = [name] if self._find(name) else [part.strip() for part in name.split(",")]
             found = [path for part in parts for path in self._find(part)]
-            photos += self._open(found) if len(found) >= len(parts) else [Photo.at(self._root / name)]
+            photos += self._open(found) if len(found) >= len(parts) else [self._missing(name)]
         return photos
+
+    def _missing(self, name: str) -> Photo:
+        if self._confined:
+            return Photo(name, Refusal("unreadable", f"there is no {name} in or below the CSV file's folder"))
+        return Photo.at(self._root / name)
 
     def of(self, label: str) -> list[Photo]:
         return self._open(self._listing(self._root).get(_folded(label), []))
@@ -71,7 +77,7 @@ class _Album:
 
     def _find(self, name: str) -> list[Path]:
         relative = Path(name.replace("\\", "/"))
-        if not relative.name:
+        if not relative.name or (self._confined and (relative.is_absolute() or ".." in relative.parts)):
             return []
         found = [self._root]
         for part in relative.parts:

@@ -66,6 +66,19 @@ class MetricsSettings(Section, frozen=True, kw_only=True):
     port: Annotated[int, Meta(ge=0, le=65535)] = 9464
 
 
+class WebSettings(Section, frozen=True, kw_only=True):
+    host: Annotated[str, Meta(min_length=1, max_length=253)] = "127.0.0.1"
+    port: Annotated[int, Meta(ge=0, le=65535)] = 8080
+    certificate_file: str | None = None
+    certificate_key_file: str | None = None
+    names: tuple[str, ...] = ()  # host names to answer to, besides the certificate's
+    low_priority: bool = True
+
+    def __post_init__(self) -> None:
+        if (self.certificate_file is None) != (self.certificate_key_file is None):
+            raise SettingError("TLS needs both a certificate and its key")
+
+
 class TerminalConfig(DoorSettings, frozen=True, kw_only=True):
     gallery: Path
     key_file: Path | None = None
@@ -78,6 +91,7 @@ class TerminalConfig(DoorSettings, frozen=True, kw_only=True):
     liveness: LivenessSettings = LivenessSettings()
     audit: AuditSettings = AuditSettings()
     metrics: MetricsSettings = MetricsSettings()
+    web: WebSettings | None = None
 
     @property
     def doors(self) -> DoorSettings:

@@ -8,7 +8,7 @@ from edge.cli.gallery.common import after_change, confirm, find_person, note_opt
 from edge.errors import GalleryError
 
 if TYPE_CHECKING:
-    from edge.gallery.records import Consent, Person
+    from edge.gallery.records import Person
     from edge.gallery.store import Gallery
 
 
@@ -34,6 +34,7 @@ def edit(gallery: "Gallery", who: str, note: str | None, **options: Any) -> None
 
     WHO is an id, an external id or a name. An empty value, such as --card "", clears a field.
     """
+    from edge.gallery.consent import amended_consent
     from edge.gallery.records import clean_text, parse_moment, utc_now
 
     if all(value in (None, ()) or (value is False and key == "withdraw_consent") for key, value in options.items()):
@@ -52,7 +53,9 @@ def edit(gallery: "Gallery", who: str, note: str | None, **options: Any) -> None
     if unknown := leaving - set(person.groups):
         raise GalleryError(f"{person.name} is not in the group {unknown.pop()!r}")
     groups = (*(group for group in person.groups if group not in leaving), *options["add_group"])
-    consent = _consent(person, options["consent_given"], options["consent_reference"], options["withdraw_consent"])
+    consent = amended_consent(
+        person, options["consent_given"], options["consent_reference"], options["withdraw_consent"]
+    )
     _update(gallery, person.replace(**changes, groups=groups, consent=consent), note, "updated")
 
 
@@ -138,23 +141,6 @@ def purge(gallery: "Gallery", dry_run: bool) -> None:
         return
     click.echo(f"erased: {len(gallery.purge_due())}")
     after_change(gallery)
-
-
-def _consent(person: "Person", given: str | None, reference: str | None, withdraw: bool) -> "Consent | None":
-    from edge.gallery.records import Consent, parse_moment, utc_now
-
-    old = person.consent
-    if given is not None:
-        old = Consent(given_at=parse_moment(given))
-    elif old is None and reference is not None:
-        raise GalleryError("no consent is on record; give its date with --consent-given")
-    elif old is None:
-        return Consent(given_at=person.enrolled_at, withdrawn_at=utc_now()) if withdraw else None
-    return Consent(
-        given_at=old.given_at,
-        reference=old.reference if reference is None else reference or None,
-        withdrawn_at=old.withdrawn_at or (utc_now() if withdraw else None),
-    )
 
 
 def _update(gallery: "Gallery", person: "Person", note: str | None, done: str) -> None:

@@ -1,0 +1,1 @@
+"""The HTTP API, the console and the visitor's screen. Importing the package loads no web framework."""

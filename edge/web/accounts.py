@@ -1,0 +1,275 @@
+"""Who may use the API: accounts with passwords and sessions, API tokens, and the one-time set-up token."""
+
+import hmac
+import re
+import secrets
+import sqlite3
+import time
+import unicodedata
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime, timezone
+from typing import Literal
+
+from argon2 import PasswordHasher
+from argon2.exceptions import VerifyMismatchError
+
+from edge.gallery.records import clean_text
+from edge.terminal.audit import AuditLog
+from edge.terminal.events import Detail, Event
+from edge.web.database import WebDatabase
+from edge.web.errors import WebError
+
+AccountRole = Literal["viewer", "operator", "administrator"]
+Role = Literal["screen", AccountRole]
+RANKS: dict[str, int] = {"screen": 0, "viewer": 1, "operator": 2, "administrator": 3}
+
+SESSION_S = 12 * 3600
+SET_UP_S = 24 * 3600
+MIN_PASSWORD, MAX_PASSWORD = 12, 256
+FAILURE_WINDOW_S = 15 * 60
+# One guesser is stopped long before the account's owner, who comes from another address, is shut out.
+FAILURES_OF_PAIR, FAILURES_OF_ADDRESS, FAILURES_OF_NAME = 5, 20, 50
+
+_NAME = re.compile(r"\w[\w.@-]{0,63}")
+
+
+@dataclass(frozen=True)
+class Caller:
+    name: str
+    role: Role
+    actor: str  # as the audit log names them
+    session: str | None = None  # the cookie's secret; None for an API token
+
+
+@dataclass(frozen=True)
+class Account:
+    name: str
+    role: AccountRole
+    created_at: datetime
+
+
+@dataclass(frozen=True)
+class Token:
+    id: str
+    name: str
+    role: Role
+    made_by: str
+    created_at: datetime
+    expires_at: datetime | None
+
+
+class Accounts:
+    """A change that gives access is undone if the audit log cannot take it. One that takes access away stands."""
+
+    def __init__(self, audit: AuditLog) -> None:
+        self._audit = audit
+        self._key = audit.gallery.subkey("web")  # so that a copy of web.db, as in a backup, is no use for guessing
+        self._hasher = PasswordHasher()
+        self._database = WebDatabase(audit.gallery.folder)
+
+    def close(self) -> None:
+        self._database.close()
+
+    def needs_set_up(self) -> bool:
+        return not self._database.read("SELECT 1 FROM accounts LIMIT 1")
+
+    def invite(self) -> str:
+        """A new set-up token, in place of any other."""
+        if not self.needs_set_up():
+            raise WebError(409, "the console is set up already; `facelatch web reset-admin` lets you back in")
+        secret = secrets.token_urlsafe(24)
+        with self._database.write() as sql:
+            sql.execute("DELETE FROM invitations")
+            sql.execute("INSERT INTO invitations VALUES (?, ?)", (self._digest(secret), time.time() + SET_UP_S))
+        return secret
+
+    def set_up(self, secret: str, name: str, password: str, address: str) -> None:
+        query, values = "FROM invitations WHERE digest = ? AND expires > ?", (self._digest(secret.strip()), time.time())
+        sources = self._allow_attempt("", address)
+        wrong = WebError(403, "that set-up token is wrong, used or expired; `facelatch web setup-token` makes another")
+        if not self._database.read(f"SELECT 1 {query}", *values):
+            self._count_failure(sources)
+            raise wrong
+        name, hashed = _checked_name(name), self._hash(password)
+        with self._database.write() as sql:
+            if not sql.execute(f"DELETE {query}", values).rowcount:
+                raise wrong
+            sql.execute("INSERT INTO accounts VALUES (?, 'administrator', ?, ?)", (name, hashed, time.time()))
+            self._log("account_added", "set-up token", account=name, role="administrator")
+
+    def log_in(self, name: str, password: str, address: str) -> Caller:
+        name = _folded(name)
+        hashed = self._check_password(name, password, address)
+        secret, now = secrets.token_urlsafe(32), time.time()
+        with self._database.write() as sql:
+            sql.execute("DELETE FROM sessions WHERE expires <= ?", (now,))
+            sql.execute(  # nothing, if the password has been changed meanwhile
+                "INSERT INTO sessions SELECT ?, name, ? FROM accounts WHERE name = ? AND password = ?",
+                (self._digest(secret), now + SESSION_S, name, hashed),
+            )
+            self._log("logged_in", f"web:{name}", address=address)
+        if (caller := self.by_session(secret)) is None:
+            raise WebError(401, "wrong name or password")
+        return caller
+
+    def log_out(self, caller: Caller) -> None:
+        if caller.session is None:
+            raise WebError(409, "an API token has no session; revoke it instead")
+        with self._database.write() as sql:
+            sql.execute("DELETE FROM sessions WHERE digest = ?", (self._digest(caller.session),))
+        self._log("logged_out", caller.actor)
+
+    def by_session(self, secret: str) -> Caller | None:
+        query = "SELECT name, role FROM sessions JOIN accounts ON name = account WHERE digest = ? AND expires > ?"
+        rows = self._database.read(query, self._digest(secret), time.time())
+        return next((Caller(name, role, f"web:{name}", secret) for name, role in rows), None)
+
+    def by_token(self, secret: str) -> Caller | None:
+        query = "SELECT id, name, role FROM tokens WHERE digest = ? AND (expires IS NULL OR expires > ?)"
+        rows = self._database.read(query, self._digest(secret), time.time())
+        return next((Caller(name, role, f"token:{name} ({token_id})") for token_id, name, role in rows), None)
+
+    def csrf_token(self, session: str) -> str:
+        return self._digest(f"csrf {session}").hex()
+
+    def accounts(self) -> list[Account]:
+        rows = self._database.read("SELECT name, role, created FROM accounts ORDER BY name")
+        return [Account(name, role, _moment(created)) for name, role, created in rows]
+
+    def add(self, name: str, role: AccountRole, password: str, actor: str) -> Account:
+        name, hashed, now = _checked_name(name), self._hash(password), time.time()
+        with self._database.write() as sql:
+            if not sql.execute(
+                "INSERT OR IGNORE INTO accounts VALUES (?, ?, ?, ?)", (name, role, hashed, now)
+            ).rowcount:
+                raise WebError(409, f"there is an account called {name} already")
+            sql.execute("DELETE FROM invitations")
+            self._log("account_added", actor, account=name, role=role)
+        return Account(name, role, _moment(now))
+
+    def change(self, name: str, actor: str, *, role: AccountRole | None = None, password: str | None = None) -> None:
+        """A new password ends the account's sessions."""
+        name, hashed = _folded(name), None if password is None else self._hash(password)
+        with self._database.write() as sql:
+            query = "UPDATE accounts SET role = coalesce(?, role), password = coalesce(?, password) WHERE name = ?"
+            if not sql.execute(query, (role, hashed, name)).rowcount:
+                raise WebError(404, "there is no such account")
+            _keep_an_administrator(sql)
+            if hashed:
+                sql.execute("DELETE FROM sessions WHERE account = ?", (name,))
+            self._log("account_changed", actor, account=name, role=role, new_password=hashed is not None)
+
+    def change_own_password(self, caller: Caller, current: str, new: str, address: str) -> None:
+        if caller.session is None:
+            raise WebError(409, "an API token has no password")
+        self._check_password(caller.name, current, address, WebError(403, "the current password is wrong"))
+        self.change(caller.name, caller.actor, password=new)
+
+    def reset_administrator(self, name: str, password: str, actor: str) -> None:
+        """For the command line: whoever holds the gallery's key may always get back in."""
+        if any(account.name == _folded(name) for account in self.accounts()):
+            self.change(name, actor, role="administrator", password=password)
+        else:
+            self.add(name, "administrator", password, actor)
+        with self._database.write() as sql:
+            sql.execute("DELETE FROM failures")
+
+    def remove(self, name: str, actor: str) -> None:
+        """Their sessions and the tokens that they made go too, except screens' links, which give no access."""
+        name = _folded(name)
+        with self._database.write() as sql:
+            if not sql.execute("DELETE FROM accounts WHERE name = ?", (name,)).rowcount:
+                raise WebError(404, "there is no such account")
+            _keep_an_administrator(sql)
+            sql.execute("DELETE FROM sessions WHERE account = ?", (name,))
+            tokens = sql.execute("DELETE FROM tokens WHERE maker = ? AND role != 'screen'", (f"web:{name}",)).rowcount
+        self._log("account_removed", actor, account=name, tokens_revoked=tokens)
+
+    def tokens(self) -> list[Token]:
+        rows = self._database.read("SELECT id, name, role, maker, created, expires FROM tokens ORDER BY created")
+        return [Token(row[0], row[1], row[2], row[3], _moment(row[4]), row[5] and _moment(row[5])) for row in rows]
+
+    def add_token(self, name: str, role: Role, actor: str, days: int | None = None) -> tuple[Token, str]:
+        """The record, and the secret, which cannot be shown again."""
+        name, secret, now = clean_text(name, "a token's name", 100), f"fl_{secrets.token_urlsafe(32)}", time.time()
+        token_id, expires = secrets.token_hex(4), now + days * 86_400 if days else None
+        with self._database.write() as sql:
+            row = (self._digest(secret), token_id, name, role, actor, now, expires)
+            sql.execute("INSERT INTO tokens VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+            self._log("token_added", actor, token=token_id, label=name, role=role)
+        return Token(token_id, name, role, actor, _moment(now), _moment(expires) if expires else None), secret
+
+    def revoke_token(self, token_id: str, actor: str) -> None:
+        with self._database.write() as sql:
+            if not sql.execute("DELETE FROM tokens WHERE id = ?", (token_id,)).rowcount:
+                raise WebError(404, "there is no such token")
+        self._log("token_revoked", actor, token=token_id)
+
+    def _check_password(self, name: str, password: str, address: str, refusal: WebError | None = None) -> str:
+        sources = self._allow_attempt(name, address)
+        rows = self._database.read("SELECT password FROM accounts WHERE name = ?", name)
+        if rows:
+            with suppress(VerifyMismatchError):
+                self._hasher.verify(rows[0][0], self._peppered(password))
+                with self._database.write() as sql:
+                    sql.execute("DELETE FROM failures WHERE source = ?", (sources[0],))
+                return rows[0][0]
+        else:
+            self._hasher.hash(self._peppered(password))  # an unknown name takes as long
+        self._count_failure(sources)
+        self._log("log_in_failed", "anonymous", account=name if rows else None, address=address)  # it may be a password
+        raise refusal or WebError(401, "wrong name or password")
+
+    def _allow_attempt(self, name: str, address: str) -> list[bytes]:
+        limits = {
+            self._digest(f"pair {address} {name}"): FAILURES_OF_PAIR,
+            self._digest(f"address {address}"): FAILURES_OF_ADDRESS,
+            self._digest(f"name {name}"): FAILURES_OF_NAME,
+        }
+        query, now = "SELECT count(*), min(time) FROM failures WHERE source = ? AND time BETWEEN ? AND ?", time.time()
+        for source, limit in limits.items():
+            count, oldest = self._database.read(query, source, now - FAILURE_WINDOW_S, now)[0]
+            if count >= limit:
+                wait_s = int(oldest + FAILURE_WINDOW_S - now) + 1
+                raise WebError(429, f"too many failed attempts; try again in {wait_s // 60 + 1} min", retry_s=wait_s)
+        return list(limits)
+
+    def _count_failure(self, sources: list[bytes]) -> None:
+        with self._database.write() as sql:
+            sql.execute("DELETE FROM failures WHERE time < ?", (time.time() - FAILURE_WINDOW_S,))
+            sql.executemany("INSERT INTO failures VALUES (?, ?)", [(source, time.time()) for source in sources])
+
+    def _hash(self, password: str) -> str:
+        if not MIN_PASSWORD <= len(password) <= MAX_PASSWORD:
+            raise WebError(422, f"a password needs {MIN_PASSWORD} to {MAX_PASSWORD} characters")
+        return self._hasher.hash(self._peppered(password))
+
+    def _peppered(self, password: str) -> bytes:
+        return self._digest(f"password {unicodedata.normalize('NFKC', password)}")
+
+    def _digest(self, text: str) -> bytes:
+        return hmac.digest(self._key, text.encode(errors="surrogatepass"), "sha256")
+
+    def _log(self, action: str, actor: str, **details: Detail) -> None:
+        known = {key: value for key, value in details.items() if value is not None}
+        self._audit.append(Event(type="admin", reason=action, details={"actor": actor, **known}))
+
+
+def _keep_an_administrator(sql: sqlite3.Connection) -> None:
+    if not sql.execute("SELECT 1 FROM accounts WHERE role = 'administrator'").fetchone():
+        raise WebError(409, "that would leave no administrator")
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFKC", name.strip()).casefold().encode(errors="replace").decode()
+
+
+def _checked_name(name: str) -> str:
+    if not _NAME.fullmatch(name := _folded(name)):
+        raise WebError(422, "an account's name is one word of up to 64 letters and digits, and may hold . _ @ -")
+    return name
+
+
+def _moment(seconds: float) -> datetime:
+    return datetime.fromtimestamp(round(seconds), timezone.utc)

@@ -1,0 +1,53 @@
+"""The process that `beside` starts. Its arguments are three descriptors, and its first line of input a `Setup`."""
+
+import json
+import os
+import signal
+import socket
+import sys
+import threading
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the door, which then ends this process
+    settings = json.loads(sys.stdin.readline())
+    if settings["web"]["low_priority"]:
+        _give_way()  # before any thread starts, since each inherits it
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+    import msgspec
+
+    from edge.errors import FacelatchError
+    from edge.web.door import RemoteDoor
+    from edge.web.server import serve
+    from edge.web.setup import Setup
+
+    listener, questions, commands = map(int, sys.argv[1:])
+    door = RemoteDoor(Connection(questions), Connection(commands))
+    try:
+        serve(msgspec.convert(settings, Setup), socket.socket(fileno=listener), door)
+    except FacelatchError as error:
+        sys.exit(f"Error in the web server: {error}")
+
+
+def _give_way() -> None:
+    """Take the processor last, only half of its cores, and be the first to go if memory runs out."""
+    os.nice(19)
+    if sys.platform == "linux":
+        cores = sorted(os.sched_getaffinity(0))
+        os.sched_setaffinity(0, cores[len(cores) // 2 :])
+        with suppress(OSError):  # some containers mount /proc read-only
+            Path("/proc/self/oom_score_adj").write_text("500")
+
+
+def _end_with_parent() -> None:
+    while os.read(sys.stdin.fileno(), 1):
+        pass
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+if __name__ == "__main__":
+    main()

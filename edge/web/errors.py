@@ -1,0 +1,28 @@
+"""Refusals that have an HTTP status of their own."""
+
+from edge.errors import FacelatchError
+
+
+class WebError(FacelatchError):
+    def __init__(self, status: int, message: str, *, retry_s: int | None = None) -> None:
+        super().__init__(message)
+        self.status, self.retry_s = status, retry_s
+
+
+# The layers below advise the command line's options. Here the same choices are fields.
+_OPTIONS = {
+    "pass --encoding": "set the encoding",
+    "--allow-removed": "the option “allow removed”",
+    "--update": "the option “update”",
+    "--flat": "the option “flat”",
+    "--date-order": "the date order",
+    "--consent-given": "“consent given”",
+    "pass --column 'HEADING=name'": "say which column holds the name",
+    "; see `facelatch gallery schedule`": "",
+}
+
+
+def without_options(message: str) -> str:
+    for option, words in _OPTIONS.items():
+        message = message.replace(option, words)
+    return message

@@ -1,0 +1,112 @@
+"""The live view: the door's picture, what was made of it, and advice on aiming the camera."""
+
+import base64
+import math
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from edge.bundle import Bundle
+from edge.bundle.patterns import blocks_of, describe
+from edge.cameras.base import Image
+from edge.gallery.store import Gallery
+from edge.vision.alignment import to_picture
+from edge.vision.quality import Quality
+from edge.web.link import SeenFace, Sight
+
+LONGEST_SIDE = 960
+JPEG_QUALITY = 75
+# Advice begins well inside the limits at which the door refuses a face.
+TILT, TURN, ROLL = 20, 22, 15
+DIM, GLARING, FEW_PIXELS, SOFT = 60, 215, 24, 0.33
+
+
+@dataclass(frozen=True)
+class Visitor:
+    occluded_blocks: list[int]
+    outlines: list[list[list[float]]]  # each covered block's corners, in the frame's pixels
+    covered: str
+    quality: Quality | None
+    candidate: str | None  # the nearest person at the visit's latest search, accepted or not
+    score: float | None
+    threshold: float | None
+    reason: str | None
+
+
+@dataclass(frozen=True)
+class LiveView:
+    frame: int
+    width: int
+    height: int
+    jpeg: str  # in Base64; it may be smaller than the frame
+    zone: list[float]  # left, top, right, bottom, as shares
+    faces: list[SeenFace]
+    visitor: Visitor | None
+    hints: list[str]
+
+
+def live_view(seen: tuple[Sight, Image] | None, gallery: Gallery, bundle: Bundle) -> LiveView | None:
+    if seen is None:
+        return None
+    sight, image = seen
+    at_door = next((face for face in sight.faces if face.at_door), None)
+    visitor = _visitor(sight, at_door, gallery, bundle) if at_door else None
+    hints = aiming_hints(sight, float(image[::16, ::16].mean()))
+    return LiveView(sight.number, sight.width, sight.height, _jpeg(image), [*sight.zone], sight.faces, visitor, hints)
+
+
+def aiming_hints(sight: Sight, brightness: float) -> list[str]:
+    """For an installer who stands where visitors will, and looks straight ahead."""
+    if not sight.faces:
+        return ["The picture is nearly black. Add light, or uncover the lens."] if brightness < 20 else []
+    face = next((face for face in sight.faces if face.at_door), sight.faces[0])
+    left, top, width, height = face.box
+    x, y = (left + width / 2) / sight.width, (top + height / 2) / sight.height
+    checks = {
+        "The face is outside the trigger zone. Turn the camera towards where people stand.": not (
+            sight.zone[0] <= x <= sight.zone[2] and sight.zone[1] <= y <= sight.zone[3]
+        ),
+        "The face is too small to start a visit. Move the camera nearer, or lower visit.min_face.": (
+            width < sight.min_face * min(sight.width, sight.height)
+        ),
+        "The face touches the top of the picture. Tilt the camera up.": top < 0.02 * sight.height,
+        "The face touches the bottom of the picture. Tilt the camera down.": top + height > 0.98 * sight.height,
+    }
+    if face.at_door and (quality := sight.quality):
+        checks |= {
+            "The camera sees the face from below. Mount it higher.": quality.pitch > TILT,
+            "The camera sees the face from above. Mount it lower.": quality.pitch < -TILT,
+            "The camera sees the face from the side. Turn it towards the approach.": abs(quality.yaw) > TURN,
+            "The face leans. Level the camera.": abs(quality.roll) > ROLL,
+            "The face is darker than the scene. Avoid a window behind visitors.": quality.brightness
+            < DIM
+            < brightness / 2,
+            "The face is dim. Add light from the front.": quality.brightness < DIM and brightness / 2 <= DIM,
+            "The face is washed out. Shade it, or use less light.": quality.brightness > GLARING,
+            "The face has few pixels. Raise the resolution, or move the camera nearer.": quality.size < FEW_PIXELS,
+            "The face is soft. Clean and focus the lens, or add light.": quality.sharpness < SOFT,
+        }
+    return [hint for hint, applies in checks.items() if applies]
+
+
+def _visitor(sight: Sight, face: SeenFace, gallery: Gallery, bundle: Bundle) -> Visitor:
+    pattern, verdict, quality = sight.pattern or 0, sight.verdict, sight.quality
+    person = gallery.person(verdict.person_id) if verdict and verdict.person_id else None
+    if quality and not all(map(math.isfinite, vars(quality).values())):  # JSON has no NaN
+        quality = None
+    findings = (verdict.score, verdict.threshold, verdict.reason) if verdict else (None, None, None)
+    outlines = block_outlines(face.landmarks, pattern, bundle)
+    return Visitor(blocks_of(pattern), outlines, describe(pattern), quality, person.name if person else None, *findings)
+
+
+def block_outlines(landmarks: list[list[float]], pattern: int, bundle: Bundle) -> list[list[list[float]]]:
+    boxes = map(bundle.masks.geometry.box, blocks_of(pattern))
+    corners = ([[left, top], [right, top], [right, bottom], [left, bottom]] for left, top, right, bottom in boxes)
+    return [to_picture(np.array(points, float), np.array(landmarks)).round(1).tolist() for points in corners]
+
+
+def _jpeg(image: Image) -> str:
+    scale = LONGEST_SIDE / max(image.shape[:2])
+    small = cv2.resize(image, None, fx=scale, fy=scale) if scale < 1 else image
+    return base64.b64encode(cv2.imencode(".jpg", small, [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY])[1].data).decode()

@@ -1,0 +1,153 @@
+"""Routes that run the networks: enrolment, identification and 1:1 verification."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from fastapi import Form, Response, UploadFile
+from pydantic import BaseModel, Field
+
+from edge.enrolment import Applicant, Outcome, Photo, Rules
+from edge.enrolment.video import best_frames
+from edge.gallery.consent import amended_consent
+from edge.gallery.records import Person
+from edge.recognizer import Match
+from edge.vision.pictures import load_picture
+from edge.web.accounts import Caller
+from edge.web.door import DoorCamera
+from edge.web.errors import WebError
+from edge.web.guard import PHOTO_BYTES, Body, Problem, TheCaller, TheSite, guarded_router, needs
+from edge.web.imports import reworded
+from edge.web.live import block_outlines
+from edge.web.routes.people import Details, stored_person
+from edge.web.site import Site
+
+MAX_PHOTOS = 20
+ENROLMENT_BYTES = 60_000_000
+_OUTCOMES: dict[int | str, dict[str, Any]] = {
+    201: {"model": Outcome, "description": "A new person."},
+    422: {"model": Outcome | Problem, "description": "Refused; `reason` and each photo say why."},
+}
+
+router = guarded_router("faces")
+
+
+class Capture(Body):
+    photos: list[UploadFile] = Field([], max_length=MAX_PHOTOS)
+    camera_seconds: float = Field(0, ge=0, le=15, description="Also take the best frames of the door's camera.")
+    allow_occluded: str = Field("", description="The reason to take a partly covered face.")
+    allow_lookalike: str = Field("", description="The reason to take a face that matches somebody else's.")
+    allow_unlike: str = Field("", description="The reason to take a face unlike the person's other photos.")
+    dry_run: bool = False
+
+
+class Enrolment(Capture, Details):
+    name: str
+    namesake: bool = Field(False, description="Another person, even if somebody has this name.")
+
+
+class Face(BaseModel):
+    box: list[float] = Field(description="x, y, width, height")
+    landmarks: list[list[float]]
+    occluded_blocks: list[int]
+    outlines: list[list[list[float]]] = Field(description="The corners of each occluded block.")
+    candidate: str | None = Field(description="The nearest person, accepted or not.")
+    candidate_id: str | None
+    score: float | None
+    threshold: float | None
+    accepted: bool
+    reason: str
+
+
+@dataclass(frozen=True)
+class Identification:
+    width: int
+    height: int
+    faces: list[Face]  # largest first
+
+
+@dataclass(frozen=True)
+class Verification:
+    accepted: bool
+    face: Face | None
+
+
+@router.post("/people", responses=_OUTCOMES, openapi_extra=needs("operator", "faces", ENROLMENT_BYTES))
+def enrol(
+    form: Annotated[Enrolment, Form(media_type="multipart/form-data")],
+    response: Response,
+    site: TheSite,
+    caller: TheCaller,
+) -> Outcome:
+    """Enrol a person. If somebody has this external id or name, the faces are added to theirs."""
+    details = {field: value for field, value in form.fields_of_person().items() if value}
+    name, external_id = details.pop("name", ""), details.pop("external_id", None)
+    draft = Person(name=name, external_id=external_id, **details)  # a mistake is reported before anybody poses
+    if consent := amended_consent(draft, form.consent_given or None, form.consent_reference or None, withdraw=False):
+        details["consent"] = consent
+    rules = _rules(form)
+    applicant = Applicant(draft.name, _photos(form, rules, site), draft.external_id, details, namesake=form.namesake)
+    return _decide(applicant, rules, form, response, site, caller)
+
+
+@router.post(
+    "/people/{person_id}/templates", responses=_OUTCOMES, openapi_extra=needs("operator", "faces", ENROLMENT_BYTES)
+)
+def add_templates(
+    person_id: str,
+    form: Annotated[Capture, Form(media_type="multipart/form-data")],
+    response: Response,
+    site: TheSite,
+    caller: TheCaller,
+) -> Outcome:
+    person, rules = stored_person(site.gallery, person_id), _rules(form)
+    applicant = Applicant(person.name, _photos(form, rules, site), person_id=person.id)
+    return _decide(applicant, rules, form, response, site, caller)
+
+
+@router.post("/identify", openapi_extra=needs("operator", "faces", PHOTO_BYTES))
+def identify(photo: UploadFile, site: TheSite) -> Identification:
+    """Who is in a picture. It opens no door."""
+    with site.recognizer() as recognizer:
+        picture = load_picture(photo.file.read())
+        faces = [_face(match, site) for match in recognizer.identify(picture)]
+    return Identification(picture.shape[1], picture.shape[0], faces)
+
+
+@router.post("/people/{person_id}/verify", openapi_extra=needs("operator", "faces", PHOTO_BYTES))
+def verify(person_id: str, photo: UploadFile, site: TheSite) -> Verification:
+    """Whether the largest face is this person's. It opens no door."""
+    person = stored_person(site.gallery, person_id)
+    with site.recognizer() as recognizer:
+        match = recognizer.verify(photo.file.read(), person.id)
+    return Verification(match.accepted, _face(match, site)) if match else Verification(False, None)
+
+
+def _rules(form: Capture) -> Rules:
+    reasons = (form.allow_occluded, form.allow_lookalike, form.allow_unlike)
+    occluded, lookalike, unlike = (reason.strip() or None for reason in reasons)
+    # As with `gallery add`: naming one person is deliberate.
+    return Rules(
+        allow_occluded=occluded, allow_lookalike=lookalike, allow_unlike=unlike, allow_removed=True, update=True
+    )
+
+
+def _photos(form: Capture, rules: Rules, site: Site) -> list[Photo]:
+    photos = [Photo(upload.filename or "photo", upload.file.read()) for upload in form.photos]
+    if form.camera_seconds:
+        photos += best_frames(site.enroller(), DoorCamera(site.door), rules, seconds=form.camera_seconds)
+    if not photos:
+        raise WebError(422, "give at least one photo, or use the door's camera")
+    return photos
+
+
+def _decide(
+    applicant: Applicant, rules: Rules, form: Capture, response: Response, site: Site, caller: Caller
+) -> Outcome:
+    outcome = site.enroller().enrol(applicant, rules, dry_run=form.dry_run, actor=caller.actor)
+    response.status_code = {"refused": 422, "added": 200 if form.dry_run else 201}.get(outcome.status, 200)
+    return reworded(outcome)
+
+
+def _face(match: Match, site: Site) -> Face:
+    record = match.to_json()
+    return Face(**record, outlines=block_outlines(record["landmarks"], match.face.pattern, site.bundle))

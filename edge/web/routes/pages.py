@@ -1,0 +1,36 @@
+"""What needs no log-in: the two pages, which hold no data, and the health check."""
+
+from pathlib import Path
+
+from fastapi import Response
+from fastapi.responses import FileResponse
+from pydantic import BaseModel
+
+from edge.web.guard import TheSite, guarded_router, needs
+from edge.web.routes.system import health_of_parts
+
+STATIC = Path(__file__).parents[1] / "static"
+
+router = guarded_router("system", prefix="")
+
+
+class Pulse(BaseModel):
+    healthy: bool
+
+
+@router.get("/", include_in_schema=False, openapi_extra=needs("anyone", "public"))
+async def console() -> FileResponse:
+    return FileResponse(STATIC / "console.html")
+
+
+@router.get("/screen", include_in_schema=False, openapi_extra=needs("anyone", "public"))
+async def screen_page() -> FileResponse:
+    return FileResponse(STATIC / "screen.html")
+
+
+@router.get("/healthz", responses={503: {"model": Pulse}}, openapi_extra=needs("anyone", "public"))
+def healthz(site: TheSite, response: Response) -> Pulse:
+    """503 while any part has a problem. `/api/health` says which."""
+    healthy = not any(health_of_parts(site).values())
+    response.status_code = 200 if healthy else 503
+    return Pulse(healthy=healthy)

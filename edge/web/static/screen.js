@@ -1,0 +1,55 @@
+// The visitor's screen. Its token is in the address, after the #, so that a kiosk needs no keyboard and no storage.
+import { icon } from "./icons.js";
+
+const POLL_MS = 150;
+const PATIENCE_MS = 2500;
+// Each state's tone and symbol: never colour alone.
+const LOOKS = {
+  idle: ["idle", "face"],
+  come_closer: ["ask", "closer"],
+  look_at_camera: ["ask", "camera"],
+  hold_still: ["wait", "face"],
+  uncover_eyes: ["ask", "eye"],
+  uncover_face: ["ask", "face"],
+  wear_mask: ["ask", "mask"],
+  present_card: ["ask", "card"],
+  wait: ["wait", "clock"],
+  checking: ["wait", "clock"],
+  sent: ["wait", "door"],
+  welcome: ["yes", "yes"],
+  refused: ["no", "no"],
+  lockdown: ["no", "lock"],
+  hold_open: ["yes", "door"],
+  out_of_service: ["off", "warning"],
+};
+const OUT_OF_SERVICE = { state: "out_of_service", text: "Out of service" };
+
+const element = (id) => document.getElementById(id);
+let shown;
+
+function show({ state, text, name, door }) {
+  element("clock").textContent = new Date().toLocaleTimeString([], { timeStyle: "short" });
+  if (door) element("door").textContent = door;
+  const key = `${state} ${name}`;
+  if (key === shown) return;
+  shown = key;
+  const [tone, symbol] = LOOKS[state] ?? LOOKS.wait;
+  document.body.dataset.tone = tone;
+  element("symbol").replaceChildren(icon(symbol));
+  element("text").textContent = text || "Look here to enter";
+  element("detail").textContent = name ?? "";
+}
+
+async function ask() {
+  const token = location.hash.slice(1);
+  const headers = token ? { Authorization: `Bearer ${token}` } : {};
+  const response = await fetch("/api/screen", { headers, signal: AbortSignal.timeout(PATIENCE_MS) });
+  if (response.status === 401) return { ...OUT_OF_SERVICE, name: "This screen needs a new link from the console" };
+  return response.ok ? response.json() : OUT_OF_SERVICE;
+}
+
+for (;;) {
+  const message = await ask().catch(() => OUT_OF_SERVICE); // never leave a stale "Welcome" up
+  show(message);
+  await new Promise((resume) => setTimeout(resume, message.door ? POLL_MS : 1000));
+}
