@@ -31,6 +31,7 @@ from edge.cli.options import EXISTING_FOLDER, backend_option, bundle_option
 from edge.gallery.records import Person, Template
 from edge.gallery.store import Gallery
 from edge.terminal.config import LivenessSettings, TerminalConfig
+from edge.terminal.events import Event
 from edge.terminal.loop import Terminal
 from edge.vision.alignment import similarity
 from edge.vision.analyzer import Analyzer
@@ -52,11 +53,11 @@ class Reel(Camera):
 
     def __init__(self, pictures: Iterator[Image], fps: float = 25) -> None:
         self._frames = (Frame(picture, number, number / fps) for number, picture in enumerate(pictures))
-        self._ended = False
+        self._ended, self.read_at_cpu_s = False, 0.0
 
     def read(self, timeout: float | None = None) -> Frame | None:
         frame = next(self._frames, None)
-        self._ended = frame is None
+        self._ended, self.read_at_cpu_s = frame is None, time.thread_time()
         return frame
 
     @property
@@ -115,23 +116,31 @@ def main() -> None:
 def latency(data: Path, bundle: Path | None, backend: str, visits: int) -> None:
     """From the frame that ends the pause to the grant, logged on disk and handed to the door."""
     for clip in [*BARE, MASKED[1]]:
-        film = pictures_of(data / clip, MASK_IS_ON.get(clip, 0), MASK_IS_ON.get(clip, 0) + 50)
-        reel = Reel(itertools.chain.from_iterable([film + [np.zeros_like(film[0])] * 75] * visits))
-        with site(pictures_of(data / clip, stop=1), bundle, backend) as config, Terminal(config, camera=reel) as door:
-            events: list[Any] = []
-            door.listen(events.append)
-            cpu_s = time.process_time()
-            door.run()
-            cpu_ms = 1000 * (time.process_time() - cpu_s) / (125 * visits)
-            times = door.metrics.latencies().get("decision", {})
-        # Only a first attempt is made on the frame that ends the pause.
-        outcomes = Counter(
-            f"granted at attempt {event.details['attempt']}" if event.type == "granted" else event.reason
-            for event in events
-            if event.type in ("granted", "denied")
-        )
-        shown = ", ".join(f"{name} {ms:.1f} ms" for name, ms in times.items())
-        click.echo(f"{clip}: {dict(outcomes)}; {shown}; {cpu_ms:.2f} ms of CPU a frame")
+        start = MASK_IS_ON.get(clip, 0)
+        film = pictures_of(data / clip, start, start + 50)
+        with site(pictures_of(data / clip, stop=1), bundle, backend) as config:
+            click.echo(f"{clip}: {time_visits(config, film, visits)}")
+
+
+def time_visits(config: TerminalConfig, film: list[Image], visits: int) -> str:
+    reel = Reel(itertools.chain.from_iterable([film + [np.zeros_like(film[0])] * 75] * visits))
+    outcomes: Counter[str] = Counter()
+    cpu_ms = []
+
+    def note(event: Event) -> None:
+        if event.type == "granted":
+            cpu_ms.append(1000 * (time.thread_time() - reel.read_at_cpu_s))
+            outcomes[f"granted at attempt {event.details['attempt']}"] += 1  # only the first ends a pause
+        elif event.type == "denied":
+            outcomes[event.reason] += 1
+
+    with Terminal(config, camera=reel) as door:
+        door.listen(note)
+        door.run()
+    if not cpu_ms:
+        return f"{dict(outcomes)}"
+    wall = ", ".join(f"{name} {ms:.1f}" for name, ms in door.metrics.latencies()["decision"].items())
+    return f"{dict(outcomes)}; wall ms: {wall}; CPU ms: p50 {statistics.median(cpu_ms):.1f}, max {max(cpu_ms):.1f}"
 
 
 @main.command()
@@ -189,7 +198,7 @@ def liveness(data: Path, bundle: Path | None, backend: str) -> None:
         with site(pictures_of(data / clip, stop=1), bundle, backend) as config:
             for visit in visits:
                 with Terminal(config, camera=Reel(iter(visit), fps=25 / 3)) as door:
-                    events: list[Any] = []
+                    events: list[Event] = []
                     door.listen(events.append)
                     door.run()
                 outcomes[next((e.reason for e in reversed(events) if e.type in ("granted", "denied")), "none")] += 1
