@@ -26,11 +26,13 @@ from export.errors import ExportError
 from export.faces import FaceSet, load_people, load_strangers
 from export.graphs.networks import Network
 from export.graphs.quantise import int8_graph
+from export.graphs.rectifiers import without_prelu
 from export.graphs.surgery import compact, float_graph
 from export.graphs.trunk import Trunk
 from export.whitening import whitening
 
 CANVASES: list[Shape] = [(160, 160), (192, 320), (256, 320), (320, 256)]  # a close look, 16:9, 4:3 and upright
+REPORT_FILE = "report.html"
 MAX_BATCH = 16
 MAX_FACES = 4000  # of each folder; more would add time, and little to the tail
 SAMPLE_FACES = 256
@@ -89,7 +91,7 @@ def draft(parts: Parts, folder: Path) -> Bundle:
     """A float bundle whose thresholds accept nobody."""
     trunk, files, stages = parts.trunk, {}, {}
     for name, network in parts.networks.items():
-        files[f"{name}.onnx"] = float_graph(network.model, network.preprocessing)
+        files[f"{name}.onnx"] = float_graph(without_prelu(network.model), network.preprocessing)
         stages[name] = Stage(
             graphs={"float": f"{name}.onnx"},
             inputs=CANVASES if name == "detector" else [(CROP, CROP)],
@@ -159,7 +161,7 @@ def analyzer_of(bundle: Bundle, precision: Precision | None = None) -> Analyzer:
 def replacing(out: Path) -> Iterator[Path]:
     """A folder to build in, which becomes `out` only if all goes well. Only a bundle is ever replaced."""
     if out.exists() and any(out.iterdir()):
-        known = {MANIFEST_FILE, MASK_FILE, HEAD_FILE}
+        known = {MANIFEST_FILE, MASK_FILE, HEAD_FILE, REPORT_FILE}
         foreign = [path.name for path in out.iterdir() if path.name not in known and path.suffix != ".onnx"]
         if foreign or not (out / MASK_FILE).exists():
             raise ExportError(f"{out} holds files that are not a bundle's; choose a new folder for --out")
@@ -175,6 +177,8 @@ def _quantise(
     fitting, checking = np.array_split(sample, 2)
     stages, files = dict(bundle.manifest.stages), {}
     for name, network in parts.networks.items():
+        if name == "occlusion":  # too small to gain from INT8, which now and then moves a block
+            continue
         batches = np.array_split(fitting, max(len(fitting) // 4, 1))
         batches = [_scene(batch, rng) for batch in batches] if name == "detector" else batches
         files[f"{name}.int8.onnx"] = int8_graph(network.model, network.preprocessing, batches)

@@ -6,6 +6,7 @@ first pixel's centre is at 0.5.
 
 import math
 from collections.abc import Callable
+from functools import cache
 
 import cv2
 import numpy as np
@@ -14,20 +15,64 @@ from numpy.typing import NDArray
 from edge.bundle.manifest import Shape
 
 CELL = 8
+STRIDES = (8, 16, 32)  # of YuNet and SCRFD, whose cells come one stride after another, by rows
 _NEIGHBOURS = np.ones((3, 3), np.uint8)
 
 
 def decode_cells(cells: NDArray[np.float32], canvas: Shape, min_score: float) -> NDArray[np.float32]:
     """The starter's (15, H/8, W/8) cells: a logit, the log size, then six points relative to the cell."""
     heat = cells[0]
-    peaks = (heat > math.log(min_score / (1 - min_score))) & (heat >= cv2.dilate(heat, _NEIGHBOURS))
+    peaks = (heat > _logit(min_score)) & (heat >= cv2.dilate(heat, _NEIGHBOURS))
     rows, columns = np.nonzero(peaks)
     values = cells[:, rows, columns].T
     sizes = CELL * np.exp(values[:, 1:3])
     origins = (np.stack([columns, rows], axis=1) + 0.5) * CELL
     points = origins[:, None] + values[:, 3:].reshape(-1, 6, 2) * np.sqrt(sizes.prod(1))[:, None, None]
-    scores = 1 / (1 + np.exp(-values[:, :1]))
+    scores = _sigmoid(values[:, :1])
     return np.hstack([scores, points[:, 0] - sizes / 2, sizes, points[:, 1:].reshape(-1, 10)], dtype=np.float32)
 
 
-DECODERS: dict[str, Callable[[NDArray[np.float32], Shape, float], NDArray[np.float32]]] = {"cells": decode_cells}
+def decode_yunet(cells: NDArray[np.float32], canvas: Shape, min_score: float) -> NDArray[np.float32]:
+    """(16, cells): two logits, the box's centre and log size, then five points, in strides from the cell's corner."""
+    scores = np.sqrt(_sigmoid(cells[:2]).prod(0))
+    found = np.flatnonzero(scores > min_score)
+    corners, strides = (part[found] for part in _grid(canvas))
+    pairs = cells[2:, found].T.reshape(-1, 7, 2)
+    points, sizes = corners + pairs * strides, np.exp(pairs[:, 1]) * strides[:, 0]
+    parts = [scores[found, None], points[:, 0] - sizes / 2, sizes, points[:, 2:].reshape(-1, 10) + 0.5]
+    return np.hstack(parts, dtype=np.float32)
+
+
+def decode_scrfd(cells: NDArray[np.float32], canvas: Shape, min_score: float) -> NDArray[np.float32]:
+    """(30, cells), for two anchors: their logits, their distances to the box's four sides, then their five points."""
+    anchors, found = np.nonzero(cells[:2] > _logit(min_score))
+    corners, strides = (part[found] for part in _grid(canvas))
+    reach = cells[2:10].reshape(2, 4, -1)[anchors, :, found].reshape(-1, 2, 2) * strides
+    points = corners + cells[10:].reshape(2, 10, -1)[anchors, :, found].reshape(-1, 5, 2) * strides
+    scores = _sigmoid(cells[anchors, found, None])
+    parts = [scores, corners[:, 0] - reach[:, 0], reach.sum(1), points.reshape(-1, 10) + 0.5]
+    return np.hstack(parts, dtype=np.float32)
+
+
+@cache
+def _grid(canvas: Shape) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """Each cell's corner, (cells, 1, 2), and its stride, (cells, 1, 1)."""
+    height, width = canvas
+    cells = [[(x, y, stride)] for stride in STRIDES for y in range(0, height, stride) for x in range(0, width, stride)]
+    grid = np.array(cells, np.float32)
+    return grid[..., :2], grid[..., 2:]
+
+
+def _logit(chance: float) -> float:
+    return math.log(chance / (1 - chance))
+
+
+def _sigmoid(logits: NDArray[np.float32]) -> NDArray[np.float32]:
+    return (1 + np.tanh(logits / 2)) / 2  # the usual form overflows
+
+
+DECODERS: dict[str, Callable[[NDArray[np.float32], Shape, float], NDArray[np.float32]]] = {
+    "cells": decode_cells,
+    "yunet": decode_yunet,
+    "scrfd": decode_scrfd,
+}

@@ -8,6 +8,7 @@ from edge.cli.group import LazyGroup
 from edge.errors import FacelatchError
 
 COMMANDS = {
+    "adapt": "export.cli.adapt:adapt",
     "bundle": "export.cli.bundle:bundle",
     "engines": "export.cli.engines:engines",
     "inspect": "export.cli.inspect:inspect",

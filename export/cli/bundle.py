@@ -10,9 +10,11 @@ from edge.bundle.patterns import BLOCKS
 from edge.cli.options import EXISTING_FOLDER
 from export.cli.sources import Sources, announce, source_options, strangers_option
 
+FILE_OR_FOLDER = click.Path(exists=True, path_type=Path)
+
 
 def _shares_by_block(context: click.Context, option: click.Parameter, text: str) -> list[float]:
-    shares = [click.FloatRange(0, 0.9).convert(word, option, context) for word in text.split(",")]
+    shares = [click.FloatRange(0, 0.9)(word, option, context) for word in text.split(",")]
     if len(shares) not in (1, 3, BLOCKS):
         raise click.BadParameter(f"expected 1, 3 or {BLOCKS} shares, got {len(shares)}")
     return [share for share in shares for _ in range(BLOCKS // len(shares))]
@@ -22,7 +24,7 @@ def _shares_by_block(context: click.Context, option: click.Parameter, text: str)
 @source_options
 @click.option(
     "--dictionary",
-    type=click.Path(exists=True, path_type=Path),
+    type=FILE_OR_FOLDER,
     required=True,
     help="Nine mean masks, as .npy or a folder of mean_mask.txt; or a bundle's masks.bin.",
 )

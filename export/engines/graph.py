@@ -10,6 +10,7 @@ from onnx import ModelProto, TensorProto, helper, numpy_helper
 
 from edge.backends.trt.cache import InputShape
 from edge.errors import BackendError
+from export.graphs.rectifiers import with_prelu
 
 FLOAT_ONLY_INPUTS = {"Resize": (1, 2)}  # roi and scales, which place pixels and are not data
 
@@ -37,7 +38,7 @@ def specialise(graph: bytes, shape: InputShape) -> ModelProto:
     del folded.opset_import[:]  # ONNX Runtime lists all its own domains
     folded.opset_import.extend(model.opset_import)
     del folded.graph.value_info[:]
-    return folded
+    return with_prelu(folded)
 
 
 def to_half(model: ModelProto) -> ModelProto:

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from onnx import ModelProto
 from onnxruntime import quantization
 
-from export.graphs.rectifiers import without_prelu
 from export.graphs.int8_layout import fold_pools, read_pixels, round_weights
+from export.graphs.rectifiers import without_prelu
+from export.graphs.rounding import with_rounded_weights
 from export.graphs.surgery import Preprocessing, feed_from_image
 
 
@@ -31,9 +32,11 @@ class _Batches(quantization.CalibrationDataReader):  # type: ignore[misc]
 def int8_graph(network: ModelProto, preprocessing: Preprocessing, batches: Iterable[NDArray[np.uint8]]) -> bytes:
     """Quantise the result of `to_bgr`. Each activation's range is the mean of its extremes over `batches`."""
     batches = list(batches)
-    model = without_prelu(network, _normalised(np.concatenate(batches), preprocessing))
+    planes = _normalised(np.concatenate(batches), preprocessing)
+    model = without_prelu(network, planes)
     for number, node in enumerate(model.graph.node):
         node.name = f"{node.op_type}_{number}"
+    model = with_rounded_weights(model, planes, _output_layers(model))
     in_float = _output_layers(model)
     model = round_weights(fold_pools(model), in_float)
     # The picture's own bytes are the quantised input.

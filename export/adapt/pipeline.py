@@ -1,0 +1,87 @@
+"""From a trunk and a folder of faces to a calibrated bundle and its report."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+from onnx import ModelProto
+
+from edge.bundle import Bundle
+from edge.bundle.patterns import CLEAR
+from edge.vision.analyzer import Analyzer
+from edge.vision.occlusion import covered_patterns
+from export.adapt.presets import checked_trunk
+from export.adapt.splits import Budget, split_people, turns_of
+from export.adapt.study import Study, study
+from export.assembly import REPORT_FILE, Parts, analyzer_of, draft, finish, replacing
+from export.faces import FaceSet, load_people, load_strangers
+from export.report import Subject, write_report
+from export.report.exams import Crowd, read_test_sets
+
+FACES_READ = 5  # times the training faces, which is more than all the splits take
+
+
+@dataclass(frozen=True)
+class Settings:
+    faces: Path
+    strangers: Path | None = None
+    tests: Path | None = None  # public sets, only ever reported on
+    declared_preset: bool = False
+    int8: bool = True
+    effort: float = 1
+    device: str = "auto"
+    seed: int = 0
+
+
+def adapt(parts: Parts, source: ModelProto, out: Path, settings: Settings, say: Callable[[str], None]) -> Bundle:
+    rng, budget = np.random.default_rng(settings.seed), Budget().times(settings.effort)
+    tests = read_test_sets(settings.tests)
+    with replacing(out) as folder:
+        analyzer = analyzer_of(draft(parts, folder), "float")
+        people = load_people(settings.faces, analyzer, FACES_READ * max(budget.training_faces, Budget.training_faces))
+        splits = split_people(bare := _bare(people, analyzer), budget, rng)
+        say(f"{len(bare):,} bare faces; {len(people) - len(bare):,} covered, {people.skipped:,} photos with no face")
+        trunk, separations = checked_trunk(
+            parts.trunk, source, splits.validation, declared=settings.declared_preset, say=say
+        )
+        if trunk is not parts.trunk:
+            parts = replace(parts, trunk=trunk)
+            analyzer = analyzer_of(draft(parts, folder), "float")
+
+        calibration, spare, crowd = splits.calibration, bare.crops[:0], Crowd(splits.training)
+        if settings.strangers:
+            strangers = load_strangers(settings.strangers, analyzer, 2 * budget.calibration_faces)
+            first, rest = np.split(np.argsort(turns_of(strangers.groups), kind="stable"), [budget.calibration_faces])
+            calibration, spare = strangers[np.sort(first)], strangers.crops[rest]
+            crowd = Crowd.of(settings.strangers, calibration)
+        if tests.strangers:
+            crowd = Crowd.of(tests.strangers, load_strangers(tests.strangers, analyzer, Crowd.LARGEST))
+
+        learned = study(analyzer, trunk, splits, spare, budget, settings.device, rng, say)
+        say(_verdict(learned))
+        parts = replace(parts, trunk=replace(trunk, head=learned.head), keep=learned.choice.keep)
+        name = (settings.strangers or settings.faces).resolve().name
+        bundle = finish(
+            draft(parts, folder), parts, [calibration], name, rng, int8=settings.int8, whiten=False, say=say
+        )
+        subject = Subject(analyzer_of(bundle), trunk, learned, separations, splits, crowd, tests)
+        say(write_report(subject, folder / REPORT_FILE, rng))
+    return Bundle(out)
+
+
+def _bare(faces: FaceSet, analyzer: Analyzer) -> FaceSet:
+    return faces[covered_patterns(analyzer.coverage(faces.crops)) == CLEAR]
+
+
+def _verdict(learned: Study) -> str:
+    choice, head = learned.choice, "whitened" if learned.whitened else "trunk's own"
+    if not any(choice.discard):
+        return f"no masks did better than none on validation people, so these drop nothing; the {head} head is used"
+    ratios = ", ".join(f"{ratio:.1%}" for ratio in choice.discard)
+    return (
+        f'chose "{choice.method}" dropping {ratios} a block (eyes, nose, mouth), with the {head} head: false rejects '
+        f"of covered validation faces fall from {fmean(choice.without.values()):.1%} to "
+        f"{fmean(choice.chosen.values()):.1%}"
+    )

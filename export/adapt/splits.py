@@ -1,0 +1,69 @@
+"""Deals a folder of people into those to learn from, to choose on and to report on."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
+
+from export.calibration import FEWEST_PEOPLE
+from export.errors import ExportError
+from export.faces import FaceSet
+
+FEWEST_WITH_TWO_PHOTOS = 40
+HELD_OUT_SHARE = 0.2  # of the people, for validation, and as many again for the report
+MOST_PHOTOS_A_PERSON = 10  # held out; one much photographed person must not decide a choice
+
+
+@dataclass(frozen=True)
+class Budget:
+    """How much work to do. The defaults suit two CPU cores."""
+
+    training_faces: int = 1800
+    pairs: int = 400  # for each block
+    steps: int = 100  # for each mask generator
+    validation_faces: int = 1200
+    report_faces: int = 800
+    calibration_faces: int = 1700  # over a million pairs, which supports 10,000 templates
+
+    def times(self, effort: float) -> "Budget":
+        return Budget(**{name: max(round(value * effort), 1) for name, value in vars(self).items()})
+
+
+@dataclass(frozen=True, eq=False)
+class Splits:
+    """The first three share no person. Calibration needs only impostors, and takes the photos not learned from."""
+
+    training: FaceSet
+    validation: FaceSet
+    report: FaceSet
+    calibration: FaceSet
+
+
+def split_people(faces: FaceSet, budget: Budget, rng: Generator) -> Splits:
+    people, photos = np.unique(faces.people, return_counts=True)
+    repeated = rng.permutation(people[photos > 1])
+    if len(people) < FEWEST_PEOPLE or len(repeated) < FEWEST_WITH_TWO_PHOTOS:
+        raise ExportError(
+            f"adapting needs bare faces of {FEWEST_PEOPLE} people, {FEWEST_WITH_TWO_PHOTOS} of them in two photos or "
+            f"more; --faces has {len(people)} and {len(repeated)}"
+        )
+    turns, held = turns_of(faces.people), min(round(HELD_OUT_SHARE * len(people)), len(repeated) // 2)
+
+    def held_out(chosen: NDArray[np.int64], limit: int) -> FaceSet:
+        return faces[np.flatnonzero(np.isin(faces.people, chosen) & (turns < MOST_PHOTOS_A_PERSON))[:limit]]
+
+    rest = np.flatnonzero(~np.isin(faces.people, repeated[: 2 * held]))
+    training = rest[np.argsort(turns[rest], kind="stable")[: budget.training_faces]]
+    calibration = np.lexsort((turns, np.isin(np.arange(len(faces)), training)))[: budget.calibration_faces]
+    return Splits(
+        training=faces[training],
+        validation=held_out(repeated[:held], budget.validation_faces),
+        report=held_out(repeated[held : 2 * held], budget.report_faces),
+        calibration=faces[calibration],
+    )
+
+
+def turns_of(labels: NDArray[np.int64]) -> NDArray[np.int64]:
+    """For each face, how many before it have its label. Equal labels stand together, as they are read."""
+    return np.arange(len(labels)) - np.searchsorted(labels, labels)

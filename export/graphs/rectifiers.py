@@ -1,0 +1,120 @@
+"""Writes PReLU in operators that ONNX Runtime is quick at, and back again for TensorRT. Values do not change.
+
+ONNX Runtime has no PRelu in its blocked layout or in INT8, so each one costs two conversions of its tensor.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import ModelProto, NodeProto, helper
+
+from export.graphs.simplify import add_weight, evaluate
+from export.graphs.surgery import copy_of, prune, replace_all, weights_of
+
+# How far a channel's range is evened out. A depthwise kernel takes any factor exactly; a dense one pays in precision.
+DEPTHWISE_SHARE, DENSE_SHARE = 1.0, 0.5
+SMALLEST_RANGE = 1e-3  # of the largest channel's; below it, a channel is dead
+_PICTURES = 24
+
+
+def without_prelu(network: ModelProto, planes: NDArray[np.float32] | None = None) -> ModelProto:
+    """Write each PRelu between convolutions as x + relu((slope - 1) x), which holds for slopes up to 1.
+
+    Given sample inputs, also even out the channels' ranges, so that INT8's one scale for a tensor suits them all.
+    """
+    model = copy_of(network)
+    graph, weights = model.graph, dict(weights_of(model))
+    makers = {node.output[0]: node for node in graph.node}
+
+    def readers(tensor: str) -> list[NodeProto]:
+        return [node for node in graph.node if tensor in node.input]
+
+    def is_conv(node: NodeProto | None) -> bool:
+        return node is not None and node.op_type == "Conv" and weights.keys() >= set(node.input[1:])
+
+    chosen = [
+        node
+        for node in graph.node
+        if node.op_type == "PRelu"
+        and node.input[1] in weights
+        and is_conv(makers.get(node.input[0]))
+        and any(map(is_conv, readers(node.output[0])))
+    ]
+    if not chosen:
+        return model
+    tensors, replacements = [node.input[0] for node in chosen], {}
+    even = [np.ones(len(weights[makers[tensor].input[1]]), np.float32) for tensor in tensors]
+    ranges = even if planes is None else _ranges(model, planes[:_PICTURES], tensors)
+    for node, reach in zip(chosen, ranges, strict=True):
+        slopes = np.broadcast_to(weights[node.input[1]].ravel(), reach.shape).astype(np.float32)
+        following = readers(node.output[0])
+        if all(map(is_conv, following)) and len(readers(node.input[0])) == 1:
+            slopes = _even_out(model, weights, makers[node.input[0]], following, slopes, reach)
+        if slopes.max() <= 1:
+            replacements[node.output[0]] = _as_sum(model, node, slopes)
+    replace_all(graph.node, [new for node in graph.node for new in replacements.get(node.output[0], [node])])
+    return prune(model)
+
+
+def with_prelu(network: ModelProto) -> ModelProto:
+    """Undo `without_prelu`: TensorRT has a PRelu of its own, which is one layer in place of three."""
+    model, weights = copy_of(network), weights_of(network)
+    makers = {node.output[0]: node for node in network.graph.node}
+    for node in model.graph.node:
+        result = node.output[0]
+        if node.op_type == "Add" and node.input[1] == f"{result}.lift":
+            slopes = weights[makers[f"{result}.turned"].input[1]].astype(np.float32).reshape(-1, 1, 1) + 1
+            node.op_type, node.input[1] = "PRelu", add_weight(model, f"{result}.slopes", slopes)
+    return prune(model)
+
+
+def _ranges(model: ModelProto, planes: NDArray[np.float32], tensors: Sequence[str]) -> list[NDArray[np.float32]]:
+    """Each channel's largest size in a picture, on average."""
+    model, axes = copy_of(model), [2, 3]
+    for tensor in tensors:
+        model.graph.node.append(helper.make_node("Abs", [tensor], [f"{tensor}.size"]))
+        model.graph.node.append(helper.make_node("ReduceMax", [f"{tensor}.size"], [f"{tensor}.range"], axes=axes))
+    return [sizes.mean(0).ravel() for sizes in evaluate(model, planes, [f"{tensor}.range" for tensor in tensors])]
+
+
+def _even_out(
+    model: ModelProto,
+    weights: dict[str, NDArray[np.generic]],
+    maker: NodeProto,
+    following: list[NodeProto],
+    slopes: NDArray[np.float32],
+    reach: NDArray[np.float32],
+) -> NDArray[np.float32]:
+    """Divide each channel by a factor before the PRelu, and multiply it back after. Returns the new slopes.
+
+    A negative factor swaps the PRelu's two sides, which turns a slope above 1 into its inverse.
+    """
+
+    def multiply(node: NodeProto, place: int, factors: NDArray[np.floating]) -> None:
+        values = (weights[node.input[place]].astype(np.float32) * factors).astype(np.float32)
+        node.input[place] = add_weight(model, f"{node.input[place]}.{len(weights)}", values)
+        weights[node.input[place]] = values
+
+    is_depthwise = all(weights[node.input[1]].shape[1] == 1 for node in following)
+    sizes = np.maximum(reach / max(reach.max(), 1e-30), SMALLEST_RANGE)
+    steep = slopes > 1
+    factors = sizes ** (DEPTHWISE_SHARE if is_depthwise else DENSE_SHARE) * np.where(steep, -1, 1)
+    multiply(maker, 1, 1 / factors[:, None, None, None])
+    if len(maker.input) > 2:
+        multiply(maker, 2, 1 / factors)
+    for node in following:
+        outputs, inputs = weights[node.input[1]].shape[:2]
+        by_group = (factors * np.where(steep, slopes, 1)).reshape(-1, inputs)
+        multiply(node, 1, np.repeat(by_group, outputs // len(by_group), axis=0)[..., None, None])
+    return np.where(steep, 1 / np.maximum(slopes, 1), slopes)
+
+
+def _as_sum(model: ModelProto, prelu: NodeProto, slopes: NDArray[np.float32]) -> list[NodeProto]:
+    source, result = prelu.input[0], prelu.output[0]
+    kernel = add_weight(model, f"{result}.kernel", (slopes - 1).astype(np.float32).reshape(-1, 1, 1, 1))
+    return [
+        helper.make_node("Conv", [source, kernel], [f"{result}.turned"], group=len(slopes)),
+        helper.make_node("Relu", [f"{result}.turned"], [f"{result}.lift"]),
+        helper.make_node("Add", [source, f"{result}.lift"], [result]),
+    ]

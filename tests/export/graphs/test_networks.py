@@ -1,0 +1,58 @@
+import cv2
+import numpy as np
+import pytest
+
+from edge.backends.cpu import CpuRunner
+from edge.samples import portraits
+from edge.vision.detection import Detector
+from export.assembly import CANVASES
+from export.errors import ExportError
+from export.graphs import simplify
+from export.graphs.networks import import_detector
+from export.graphs.surgery import float_graph, load_network
+
+PORTRAIT = cv2.resize(portraits()["Eileen Collins"], (640, 640))
+
+
+def detector_of(path, canvases=CANVASES):
+    network, settings = import_detector(path)
+    assert 13 <= network.model.opset_import[0].version <= 17
+    return Detector(CpuRunner(float_graph(network.model, network.preprocessing)), settings, canvases)
+
+
+@pytest.mark.parametrize("file", ["yunet_2023mar.onnx", "yunet_n_dynamic.onnx", "scrfd_500m_kps.onnx"])
+def test_each_detector_finds_the_face_on_every_canvas(models, analyzer, file):
+    detector, expected = detector_of(models / file), analyzer.find_in_photo(PORTRAIT)[0]
+    for canvas in CANVASES:
+        face = detector.scan(PORTRAIT[:400, 80:480], canvas, min(canvas) / 400, (80, 0))[0]
+        assert np.abs(face.landmarks - expected.landmarks).max() < 0.1 * expected.side
+        assert np.abs(face.box - expected.box).max() < 0.2 * expected.side
+    assert detector.scan(np.zeros_like(PORTRAIT), CANVASES[0], 0.25) == []
+
+
+def test_yunet_reads_as_opencv_reads_it(models):
+    picture = cv2.resize(PORTRAIT, (320, 256))
+    theirs = cv2.FaceDetectorYN.create(str(models / "yunet_2023mar.onnx"), "", (320, 256), 0.5).detect(picture)[1][0]
+    ours = detector_of(models / "yunet_2023mar.onnx").scan(picture, (256, 320), 1)[0]
+    np.testing.assert_allclose([*ours.box, *ours.landmarks.ravel(), ours.confidence], theirs, atol=0.01)
+
+
+def test_scrfd_reads_as_its_own_outputs_say(models):
+    source = load_network(models / "scrfd_500m_kps.onnx")
+    planes = (PORTRAIT[None, ..., ::-1].transpose(0, 3, 1, 2) - np.float32(127.5)) / 128
+    outputs = [value[0] for value in simplify.evaluate(source, planes, [f"out{n}" for n in range(9)])]
+    level = int(np.argmax([scores.max() for scores in outputs[:3]]))
+    best, stride = int(outputs[level].argmax()), 8 << level
+    corner = np.array(divmod(best // 2, 640 // stride))[::-1] * stride
+    ours = detector_of(models / "scrfd_500m_kps.onnx", [(640, 640)]).scan(PORTRAIT, (640, 640), 1)[0]
+    np.testing.assert_allclose(ours.box[:2], corner - outputs[3 + level][best, :2] * stride, atol=0.01)
+    np.testing.assert_allclose(ours.landmarks, corner + outputs[6 + level][best].reshape(5, 2) * stride, atol=0.01)
+
+
+def test_other_networks_are_refused(models, tmp_path):
+    without_landmarks = load_network(models / "scrfd_500m_kps.onnx")
+    del without_landmarks.graph.output[6:]
+    (tmp_path / "boxes.onnx").write_bytes(without_landmarks.SerializeToString())
+    for path in (tmp_path / "boxes.onnx", models / "minifasnet_v2.onnx"):
+        with pytest.raises(ExportError, match="SCRFD with landmarks"):
+            import_detector(path)
