@@ -149,13 +149,15 @@ class Accounts:
         return Account(name, role, _moment(now))
 
     def change(self, name: str, actor: str, *, role: AccountRole | None = None, password: str | None = None) -> None:
-        """A new password ends the account's sessions."""
+        """A new password ends the account's sessions. Ceasing to be an administrator revokes its tokens."""
         name, hashed = _folded(name), None if password is None else self._hash(password)
         with self._database.write() as sql:
             query = "UPDATE accounts SET role = coalesce(?, role), password = coalesce(?, password) WHERE name = ?"
             if not sql.execute(query, (role, hashed, name)).rowcount:
                 raise WebError(404, "there is no such account")
             _keep_an_administrator(sql)
+            if role not in (None, "administrator"):
+                _revoke_tokens_of(sql, name)
             if hashed:
                 sql.execute("DELETE FROM sessions WHERE account = ?", (name,))
             self._log("account_changed", actor, account=name, role=role, new_password=hashed is not None)
@@ -176,14 +178,14 @@ class Accounts:
             sql.execute("DELETE FROM failures")
 
     def remove(self, name: str, actor: str) -> None:
-        """Their sessions and the tokens that they made go too, except screens' links, which give no access."""
+        """Their sessions and the tokens that they made go too."""
         name = _folded(name)
         with self._database.write() as sql:
             if not sql.execute("DELETE FROM accounts WHERE name = ?", (name,)).rowcount:
                 raise WebError(404, "there is no such account")
             _keep_an_administrator(sql)
             sql.execute("DELETE FROM sessions WHERE account = ?", (name,))
-            tokens = sql.execute("DELETE FROM tokens WHERE maker = ? AND role != 'screen'", (f"web:{name}",)).rowcount
+            tokens = _revoke_tokens_of(sql, name)
         self._log("account_removed", actor, account=name, tokens_revoked=tokens)
 
     def tokens(self) -> list[Token]:
@@ -259,6 +261,11 @@ class Accounts:
 def _keep_an_administrator(sql: sqlite3.Connection) -> None:
     if not sql.execute("SELECT 1 FROM accounts WHERE role = 'administrator'").fetchone():
         raise WebError(409, "that would leave no administrator")
+
+
+def _revoke_tokens_of(sql: sqlite3.Connection, account: str) -> int:
+    """Screens' links stay, or a door's display would go dark when its installer leaves."""
+    return sql.execute("DELETE FROM tokens WHERE maker = ? AND role != 'screen'", (f"web:{account}",)).rowcount
 
 
 def _folded(name: str) -> str:

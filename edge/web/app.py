@@ -22,11 +22,11 @@ from edge.terminal.doors.records import DoorError
 from edge.web.certificate import LOOPBACK_NAMES, certified_names
 from edge.web.errors import WebError, without_options
 from edge.web.guard import COOKIE, CSRF_HEADER, PLACES
-from edge.web.routes import access, door, events, faces, imports, pages, people, schedules, system
+from edge.web.routes import access, door, events, faces, fleet, imports, pages, people, schedules, system
 from edge.web.shield import Shield, problem
 from edge.web.site import Site
 
-ROUTERS = [module.router for module in (access, people, faces, imports, schedules, events, door, system, pages)]
+ROUTERS = [module.router for module in (access, people, faces, imports, schedules, events, door, fleet, system, pages)]
 
 _STATUSES = {
     UnknownPersonError: 404,

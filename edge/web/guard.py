@@ -22,12 +22,13 @@ JSON_BYTES = 128 << 10
 PHOTO_BYTES = 40_000_000
 SILENCE_S = 20.0  # within a body
 
-Lane = Literal["public", "general", "door", "faces", "passwords", "uploads", "streams", "bulk"]
+Lane = Literal["public", "general", "door", "screen", "faces", "passwords", "uploads", "streams", "bulk"]
 # Requests in progress or waiting. Each kind has its own, so that a flood of one leaves room for a lockdown.
 PLACES: dict[Lane, int] = {
     "public": 16,
     "general": 32,
-    "door": 16,
+    "door": 8,
+    "screen": 16,
     "faces": 4,
     "passwords": 4,
     "uploads": 8,

@@ -10,6 +10,7 @@ import numpy as np
 from edge.bundle import Bundle
 from edge.bundle.patterns import blocks_of, describe
 from edge.cameras.base import Image
+from edge.gallery.records import utc_now
 from edge.gallery.store import Gallery
 from edge.vision.alignment import to_picture
 from edge.vision.quality import Quality
@@ -31,7 +32,7 @@ class Visitor:
     candidate: str | None  # the nearest person at the visit's latest search, accepted or not
     score: float | None
     threshold: float | None
-    reason: str | None
+    reason: str | None  # as from `identify`; the log has the door's own decision
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,12 @@ def _visitor(sight: Sight, face: SeenFace, gallery: Gallery, bundle: Bundle) -> 
     person = gallery.person(verdict.person_id) if verdict and verdict.person_id else None
     if quality and not all(map(math.isfinite, vars(quality).values())):  # JSON has no NaN
         quality = None
-    findings = (verdict.score, verdict.threshold, verdict.reason) if verdict else (None, None, None)
+    barred = gallery.why_barred(person, utc_now()) if person and verdict and verdict.matched else None
+    findings = (
+        (verdict.score, verdict.threshold, barred.value if barred else verdict.reason)
+        if verdict
+        else (None, None, None)
+    )
     outlines = block_outlines(face.landmarks, pattern, bundle)
     return Visitor(blocks_of(pattern), outlines, describe(pattern), quality, person.name if person else None, *findings)
 

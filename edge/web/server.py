@@ -3,10 +3,11 @@
 import signal
 import socket
 import sys
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 
 import uvicorn
 
+from edge.fleet.companion import Companion
 from edge.web.app import create_app
 from edge.web.door import RemoteDoor
 from edge.web.setup import Setup, address_of
@@ -16,7 +17,7 @@ MAX_CONNECTIONS = 512
 
 
 def serve(setup: Setup, listener: socket.socket, door: RemoteDoor | None = None) -> None:
-    with closing(Site(setup, door)) as site:
+    with closing(Site(setup, door)) as site, nullcontext() if door else Companion(site.gallery):
         address = address_of(setup.web, listener)
         print(f"console: {address}", file=sys.stderr)
         if site.accounts.needs_set_up():

@@ -15,6 +15,7 @@ from edge.errors import FacelatchError
 from edge.gallery.store import Gallery
 from edge.recognizer import Recognizer
 from edge.terminal.audit import AuditLog
+from edge.terminal.clock import Clock
 from edge.terminal.events import utc_now
 from edge.web.accounts import Accounts
 from edge.web.door import Recent, RemoteDoor
@@ -62,6 +63,8 @@ class Site:
             self.gallery = Gallery.open_or_create(Path(setup.gallery), space, key_file=self.key_file)
             resources.enter_context(self.gallery)
             self.audit = resources.enter_context(AuditLog(self.gallery))
+            last = self.audit.last()
+            self._clock = Clock(last.event.time if last else None)
             self.accounts = resources.enter_context(closing(Accounts(self.audit)))
             self.workspace = resources.enter_context(closing(Workspace()))
             self._networks = resources.enter_context(ExitStack())
@@ -116,10 +119,14 @@ class Site:
         _attempt(lambda: self.gallery.search(limit=1))  # reads every name now, not during the first search
         while True:
             _attempt(self.imports.drop_idle)
-            if self.has_door:
-                _attempt(self._sample)
+            _attempt(self._sample if self.has_door else self._purge)
             if self.closing.wait(SAMPLE_S):
                 return
+
+    def _purge(self) -> None:
+        """Beside a door, the terminal does this. A clock that has leapt ahead would erase everybody."""
+        if self._clock.doubt() is None:
+            self.gallery.purge_due(self._clock.now())
 
     def _sample(self) -> None:
         timings = {name: Percentiles(**figures) for name, figures in self.door.timings().items()}

@@ -6,6 +6,7 @@ from typing import Annotated
 from fastapi import Request, Response
 from pydantic import Field
 
+from edge.fleet.registry import Registry
 from edge.web.accounts import MAX_PASSWORD, SESSION_S, Account, AccountRole, Caller, Role, Token
 from edge.web.errors import WebError
 from edge.web.guard import COOKIE, Body, TheCaller, TheSite, guarded_router, needs
@@ -57,6 +58,7 @@ class Session:
     role: Role
     csrf_token: str | None  # null for an API token, which needs none
     has_door: bool
+    has_fleet: bool  # this is its administration host
 
 
 @dataclass(frozen=True)
@@ -147,7 +149,8 @@ def revoke_token(token_id: str, site: TheSite, caller: TheCaller) -> None:
 
 
 def _session(site: Site, caller: Caller) -> Session:
-    return Session(caller.name, caller.role, caller.session and site.accounts.csrf_token(caller.session), site.has_door)
+    csrf_token = caller.session and site.accounts.csrf_token(caller.session)
+    return Session(caller.name, caller.role, csrf_token, site.has_door, Registry.exists(site.gallery.folder))
 
 
 def _address(request: Request) -> str:

@@ -57,7 +57,7 @@ def live(site: TheSite) -> LiveView | None:
     return site.live.get()
 
 
-@router.get("/screen", openapi_extra=needs("screen", "door"))
+@router.get("/screen", openapi_extra=needs("screen", "screen"))
 def screen(site: TheSite) -> Screen:
     """What to show the visitor: no picture, no score, and no name but that of the person just welcomed."""
     state = site.door.state.get()

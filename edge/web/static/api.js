@@ -2,7 +2,7 @@
 
 const RANKS = ["viewer", "operator", "administrator"];
 
-export const session = { name: null, role: null, csrf_token: null, has_door: false };
+export const session = { name: null, role: null, csrf_token: null, has_door: false, has_fleet: false };
 export const may = (role) => RANKS.indexOf(session.role) >= RANKS.indexOf(role);
 
 export class ApiError extends Error {
@@ -62,15 +62,22 @@ export async function poll(signal, ms, step, failed) {
 
 /** Calls `receive` with each entry of the audit log after number `after`, until the page is left. */
 export function follow(signal, after, receive) {
-  if (signal.aborted) return;
-  const source = new EventSource(url("/events/stream", { after }));
-  signal.addEventListener("abort", () => source.close());
-  source.onmessage = ({ data }) => {
-    const entry = JSON.parse(data);
-    after = entry.seq;
-    receive(entry);
-  };
-  source.onerror = () => { // a browser retries a broken connection, but not a refusal such as "busy"
-    if (source.readyState === EventSource.CLOSED) setTimeout(() => follow(signal, after, receive), 3000);
-  };
+  let source;
+  function connect() {
+    source?.close();
+    // A browser has six connections for a site. Hidden tabs must not hold them all when somebody locks down.
+    if (signal.aborted || document.hidden) return;
+    source = new EventSource(url("/events/stream", { after }));
+    source.onmessage = ({ data }) => {
+      const entry = JSON.parse(data);
+      after = entry.seq;
+      receive(entry);
+    };
+    source.onerror = () => { // it retries a broken connection by itself, but not a refusal such as "busy"
+      if (source.readyState === EventSource.CLOSED) setTimeout(connect, 3000);
+    };
+  }
+  signal.addEventListener("abort", connect);
+  document.addEventListener("visibilitychange", connect, { signal });
+  connect();
 }

@@ -14,6 +14,7 @@ const PAGES = [
   { path: "import", title: "Import", icon: "import", role: "operator" },
   { path: "identify", title: "Try a photo", icon: "face", role: "operator" },
   { path: "schedules", title: "Schedules", icon: "clock", role: "viewer" },
+  { path: "doors", title: "Doors", icon: "door", role: "viewer", needsFleet: true },
   { path: "log", title: "Audit log", icon: "log", role: "viewer" },
   { path: "health", title: "Health", icon: "health", role: "viewer" },
   { path: "access", title: "Accounts", icon: "key", role: "viewer" },
@@ -50,7 +51,7 @@ async function route(event) {
     app.querySelector("[autofocus]")?.focus();
     return;
   }
-  const pages = PAGES.filter((page) => may(page.role) && (session.has_door || !page.needsDoor));
+  const pages = PAGES.filter((page) => may(page.role) && (session.has_door || !page.needsDoor) && (session.has_fleet || !page.needsFleet));
   const page = pages.find((one) => one.path === path) ?? pages[0];
   if (page.path !== path) history.replaceState(null, "", `#/${page.path}`);
   if (app.className !== "console") fill(app, frame(pages));
@@ -63,7 +64,6 @@ async function route(event) {
   if (signal.aborted) return;
   fill(app.querySelector("main"), content);
   if (event?.type !== "refresh") scrollTo(0, 0);
-  app.querySelector("[aria-current]").scrollIntoView({ block: "nearest", inline: "center" });
   app.querySelector("h1").focus({ preventScroll: true });
 }
 

@@ -70,7 +70,7 @@ export function captureForm({ path, verb, before, after, done, signal }) {
     }
     try {
       const outcome = await api("POST", path, { body }).catch((error) => (error.body?.status ? error.body : Promise.reject(error)));
-      overrides.open ||= outcome.photos.some((photo) => photo.reason in OVERRIDES);
+      overrides.open = outcome.status === "refused" && outcome.photos.some((photo) => photo.reason in OVERRIDES);
       fill(result, outcomeNotice(outcome));
       if (outcome.status !== "refused") {
         element.reset();

@@ -1,5 +1,5 @@
 // How entries of the audit log read.
-import { REASONS } from "./faces.js";
+import { explain } from "./faces.js";
 import { h } from "./dom.js";
 import { badge, words } from "./ui.js";
 
@@ -10,7 +10,7 @@ export const TONES = {
 };
 
 export const typeOf = (entry) => badge(words(entry.type), TONES[entry.type]);
-export const reasonOf = (entry) => REASONS[entry.reason] ?? words(entry.reason);
+export const reasonOf = (entry) => explain(entry.reason);
 
 export function personOf({ erased, person_id, name }) {
   if (!person_id) return null;

@@ -1,15 +1,18 @@
 // Draws faces on pictures, and scores against thresholds.
 import { h } from "./dom.js";
+import { words } from "./ui.js";
 
 export const COLOURS = { accepted: "#2fd37f", refused: "#ff6259", waiting: "#5cb8ff", other: "#ffffffaa", covered: "#ffb000" };
 
-export const REASONS = {
+const REASONS = {
   match: "Recognised",
   unknown: "Not recognised",
   ambiguous: "Too like two people",
   uncover: "Too covered to compare",
   empty_gallery: "Nobody is enrolled",
 };
+
+export const explain = (reason) => REASONS[reason] ?? words(reason);
 
 /** Sizes the canvas, draws the picture, and returns a pen that works in the picture's own pixels. */
 export function paint(canvas, picture, width, height) {

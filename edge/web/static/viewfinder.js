@@ -1,7 +1,7 @@
 // The door's picture with its faces, kept current.
 import { get, poll } from "./api.js";
 import { h } from "./dom.js";
-import { COLOURS, drawFace, paint, REASONS } from "./faces.js";
+import { COLOURS, drawFace, explain, paint } from "./faces.js";
 import { capital } from "./ui.js";
 
 /** `seen` gets each view, or null when there is no picture. */
@@ -35,5 +35,5 @@ function draw(pen, { width, height, zone: [left, top, right, bottom], faces, vis
   if (!visitor) return;
   const matched = visitor.reason === "match";
   const colour = matched ? COLOURS.accepted : visitor.reason ? COLOURS.refused : COLOURS.waiting;
-  drawFace(pen, faces.find((one) => one.at_door).box, visitor.outlines, colour, matched ? visitor.candidate : REASONS[visitor.reason]);
+  drawFace(pen, faces.find((one) => one.at_door).box, visitor.outlines, colour, matched ? visitor.candidate : visitor.reason && explain(visitor.reason));
 }

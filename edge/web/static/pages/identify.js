@@ -1,8 +1,8 @@
 // Identification, or with a person's id, 1:1 verification. Neither opens the door.
 import { api, get } from "../api.js";
 import { fill, h } from "../dom.js";
-import { COLOURS, drawFace, paint, REASONS, scoreBar } from "../faces.js";
-import { badge, card, columns, facts, field, form, heading, note, notice, stack, words } from "../ui.js";
+import { COLOURS, drawFace, explain, paint, scoreBar } from "../faces.js";
+import { badge, card, columns, facts, field, form, heading, note, notice, stack } from "../ui.js";
 
 export default async function identify({ id }) {
   const person = id && (await get(`/people/${id}`));
@@ -36,7 +36,7 @@ export default async function identify({ id }) {
 function verdict(face, at) {
   return card(`Face ${at + 1}`,
     facts([
-      ["Verdict", badge(REASONS[face.reason] ?? words(face.reason), face.accepted ? "good" : "bad")],
+      ["Verdict", badge(explain(face.reason), face.accepted ? "good" : "bad")],
       [face.accepted ? "Person" : "Nearest", face.candidate && h("a", { href: `#/person/${face.candidate_id}` }, face.candidate)],
       ["Covered", `${face.occluded_blocks.length} of 9 blocks`],
     ]),

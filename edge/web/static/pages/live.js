@@ -2,11 +2,11 @@
 import { api, follow, get, may, poll } from "../api.js";
 import { fill, h } from "../dom.js";
 import { personOf, reasonOf, typeOf } from "../entries.js";
-import { REASONS, scoreBar } from "../faces.js";
+import { explain, scoreBar } from "../faces.js";
 import { badge, button, capital, card, columns, dialog, facts, failure, heading, muted, note, notice, row, stack, toast, words } from "../ui.js";
 import { liveCanvas } from "../viewfinder.js";
 
-const RECENT = 6;
+const RECENT = 4;
 const MODES = { normal: "Normal", hold_open: "Hold open", lockdown: "Lock down" };
 
 export default async function live({ signal }) {
@@ -59,9 +59,10 @@ export default async function live({ signal }) {
     heading(capital(door.name), states),
     problems,
     columns(
-      stack(liveCanvas(signal, showView), controls, card("Aiming the camera", hints)),
+      stack(liveCanvas(signal, showView), controls),
       stack(
         card("At the door", visitor, note("The screen says: ", screen)),
+        card("Aiming the camera", hints),
         card("Latest events", recent, h("a", { href: "#/log" }, "The whole log")))),
   ];
 }
@@ -69,12 +70,12 @@ export default async function live({ signal }) {
 function describe({ candidate, reason, score, threshold, covered, occluded_blocks, quality }) {
   const blocks = h("div", { class: "blocks", "aria-hidden": "true" },
     Array.from({ length: 9 }, (_, block) => h("i", { class: occluded_blocks.includes(block) && "covered" })));
-  const verdict = reason === "match" ? candidate : REASONS[reason] ?? "Looking…";
+  const verdict = reason === "match" ? candidate : reason ? explain(reason) : "Looking…";
   return [
     row(blocks, h("div", {}, h("p", { class: "verdict" }, verdict), muted(occluded_blocks.length ? `Covered: ${covered}` : "Nothing covered"))),
     score != null && scoreBar(score, threshold),
     facts([
-      ["Nearest", reason === "match" ? null : candidate],
+      [score >= threshold ? "Person" : "Nearest", reason === "match" ? null : candidate],
       ["Picture", quality && `${quality.size.toFixed(0)} px between the eyes, turned ${Math.abs(quality.yaw).toFixed(0)}°`],
     ]),
   ];

@@ -9,7 +9,7 @@ export const accessBadge = ({ access }) => badge(words(access), { allowed: "good
 
 export default async function people({ query, signal }) {
   const search = h("input", { type: "search", value: query.get("q"), maxlength: 200, placeholder: "Name, external id or card", "aria-label": "Search" });
-  const group = h("input", { class: "short", value: query.get("group"), maxlength: 200, placeholder: "Group", "aria-label": "Group" });
+  const group = h("input", { value: query.get("group"), maxlength: 200, placeholder: "Group", "aria-label": "Group" });
   const [results, range] = [h("div"), h("span", { class: "muted grow", "aria-live": "polite" })];
   const [previous, next] = [button("Previous", () => load(offset - PAGE)), button("Next", () => load(offset + PAGE))];
   let offset, latest, timer;

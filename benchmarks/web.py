@@ -1,0 +1,286 @@
+"""Times the HTTP API, and the door while the API is busy: python benchmarks/web.py routes | door
+
+`routes` times each route on a small gallery and a large one, over loopback, so the ratio shows what size costs.
+`door` alternates idle and busy spells in one run. The clients never pause, not even when they are refused.
+"""
+
+import http.client
+import itertools
+import json
+import multiprocessing
+import os
+import random
+import re
+import socket
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import click
+import cv2
+import msgspec
+import numpy as np
+
+from edge.backends import open_backend
+from edge.bench.fillers import Fillers
+from edge.bundle import Bundle
+from edge.cameras import Camera, Frame
+from edge.cli.options import print_table
+from edge.enrolment import Applicant, Photo, open_enroller
+from edge.gallery.store import Gallery
+from edge.samples import portraits, wearing
+from edge.terminal.audit import AuditLog
+from edge.terminal.config import TerminalConfig
+from edge.terminal.events import Event
+from edge.terminal.loop import Terminal
+from edge.vision.analyzer import Analyzer
+from edge.web.accounts import Accounts
+from edge.web.beside import serving_beside
+
+VISITOR, NEWCOMER, PASSWORD = "Eileen Collins", "Grace Hopper", "only for this benchmark"
+FPS = 30
+
+
+class Client:
+    """On the standard library, which costs the shared processor least."""
+
+    def __init__(self, port: int, token: str) -> None:
+        self._connection, self._token = http.client.HTTPConnection("127.0.0.1", port, timeout=900), token
+
+    def __call__(self, route: str, body: Any = None, kind: str = "application/json") -> tuple[int, bytes]:
+        method, path = route.split()
+        body = json.dumps(body) if isinstance(body, dict) else body
+        self._connection.request(method, path, body, {"Authorization": f"Bearer {self._token}", "Content-Type": kind})
+        reply = self._connection.getresponse()
+        return reply.status, reply.read()
+
+    def checked(self, *request: Any) -> Any:
+        status, body = self(*request)
+        if status >= 300:
+            raise click.ClickException(f"{request[0]}: {status} {body[:200]!r}")
+        return json.loads(body) if body[:1] in (b"{", b"[") and b"\n" not in body else body
+
+
+@cache
+def form(field: str, who: str, **fields: str) -> tuple[bytes, str]:
+    """A body with one portrait, and its content type."""
+    parts = [f'name="{name}"\r\n\r\n{value}'.encode() for name, value in fields.items()]
+    parts.append(f'name="{field}"; filename="a.jpg"\r\n\r\n'.encode() + jpeg(who))
+    body = b"".join(b"--between\r\nContent-Disposition: form-data; " + part + b"\r\n" for part in parts)
+    return body + b"--between--\r\n", "multipart/form-data; boundary=between"
+
+
+@cache
+def jpeg(who: str) -> bytes:
+    return cv2.imencode(".jpg", portraits()[who])[1].tobytes()
+
+
+def prepare(folder: Path, people: int) -> tuple[str, str]:
+    """Fills `folder`/gallery, whose key is `folder`/key. Returns an administrator's token and the visitor's id."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with open_enroller(folder / "gallery", key_file=folder / "key", threads=1) as enroller:
+        assert enroller.gallery is not None
+        known = enroller.gallery.people_named(VISITOR)
+        visitor = known[0].id if known else enroller.enrol(Applicant(VISITOR, [Photo("a", jpeg(VISITOR))])).id
+    with Gallery.open(folder / "gallery", key_file=folder / "key") as gallery:
+        Fillers.plain(Bundle()).fill(gallery, people)
+        with AuditLog(gallery) as log, closing(Accounts(log)) as accounts:
+            accounts.reset_administrator("admin", PASSWORD, "benchmark")
+            return accounts.add_token("benchmark", "administrator", "benchmark")[1], str(visitor)
+
+
+@contextmanager
+def serving(folder: Path) -> Iterator[int]:
+    command = [sys.executable, "-c", "from edge.cli import main; main()", "serve", "--port", "0"]
+    command += ["--gallery", str(folder / "gallery"), "--key", str(folder / "key")]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            assert server.stderr is not None
+            yield int(server.stderr.readline().rpartition(":")[2])
+        finally:
+            server.terminate()
+
+
+def exercise(call: Callable[..., Any], visitor: str, people: int) -> None:
+    """Each route that needs no door, leaving the gallery as it was. A `#` names a variant."""
+    person = f"/api/people/{visitor}"
+    for path in ("/", "/screen", "/healthz", "/api/setup", "/api/session", "/api/health", "/api/health/latency"):
+        call(f"GET {path}")
+    for path in ("/api/openapi.json", "/api/people", "/api/people?q=filler+7#search", person, f"{person}/templates"):
+        call(f"GET {path}")
+    call(f"GET /api/people?offset={people - 50}#last-page")
+    for path in (
+        "",
+        f"?person_id={visitor}#of-a-person",
+        "/stream?seconds=0",
+        f"/export?person_id={visitor}#of-a-person",
+    ):
+        call(f"GET /api/events{path}")
+    call("POST /api/identify", *form("photo", VISITOR))
+    call(f"POST {person}/verify", *form("photo", VISITOR))
+    call(f"PATCH {person}", {"groups": [str(time.time())]})
+    call(f"POST {person}/export")
+    newcomer = "/api/people/" + call("POST /api/people", *form("photos", NEWCOMER, name=NEWCOMER))["id"]
+    call(f"DELETE {newcomer}/templates/{call(f'GET {newcomer}/templates')[0]['id']}")
+    call(f"POST {newcomer}/templates", *form("photos", NEWCOMER))
+    call(f"DELETE {newcomer}")
+    call("PUT /api/schedules", {"name": "days", "zone": "UTC", "windows": ["daily 08:00-18:00"]})
+    call("GET /api/schedules")
+    call("DELETE /api/schedules?name=days")
+    call("POST /api/session", {"name": "admin", "password": PASSWORD})
+    call("POST /api/accounts", {"name": "guest", "password": PASSWORD, "role": "viewer"})
+    call("PATCH /api/accounts/guest", {"role": "operator"})
+    call("DELETE /api/accounts/guest")
+    call("DELETE /api/tokens/" + call("POST /api/tokens", {"name": "brief", "role": "viewer"})["id"])
+    upload = "/api/imports/" + call("POST /api/imports")["id"]
+    call(f"PUT {upload}/files?path=a/a.jpg", jpeg(NEWCOMER), "image/jpeg")
+    for path in ("/api/accounts", "/api/tokens", "/api/imports", upload, f"{upload}/outcomes", f"{upload}/report"):
+        call(f"GET {path}")
+    call(f"DELETE {upload}")
+
+
+def time_routes(folder: Path, people: int, rounds: int) -> dict[str, list[float]]:
+    times: dict[str, list[float]] = defaultdict(list)
+    token, visitor = prepare(folder, people)
+    with serving(folder) as port:
+        client = Client(port, token)
+
+        def call(route: str, *body: Any) -> Any:
+            started = time.perf_counter()
+            answer = client.checked(route.partition("#")[0], *body)
+            times[re.sub(r"\b[0-9a-f]{8,32}\b", "ID", re.sub(r"\?[^#]*", "", route))].append(
+                time.perf_counter() - started
+            )
+            return answer
+
+        for _ in range(rounds):
+            exercise(call, visitor, people)
+        upload = "/api/imports/" + client.checked("POST /api/imports")["id"]
+        call(f"POST {upload}/run", {"dry_run": True})
+        call("GET /api/events/export")
+        call("GET /api/events/verify")
+        call("POST /api/backup", {"passphrase": PASSWORD})
+    return times
+
+
+@click.group()
+def main() -> None:
+    pass
+
+
+@main.command()
+@click.option("--people", default=100_000, show_default=True)
+@click.option("--rounds", default=9, show_default=True)
+@click.option("--keep", type=click.Path(path_type=Path), help="Keep the large gallery here, for the next run.")
+def routes(people: int, rounds: int, keep: Path | None) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        small = time_routes(Path(scratch, "small"), 100, rounds)
+        large = time_routes(keep or Path(scratch, "large"), people, rounds)
+    rows = []
+    for route in small:
+        few, many = (1000 * statistics.median(times[route]) for times in (small, large))
+        rows.append((route, f"{few:.1f}", f"{many:.1f}", f"{many / few:.1f}", f"{1000 * large[route][0]:.0f}"))
+    print_table(("route", "100 people, ms", f"{people:,}, ms", "ratio", "first call, ms"), rows)
+
+
+class Doorway(Camera):
+    """A masked visitor comes and goes, at a camera's pace and in 720p. Like a camera, it drops frames that wait."""
+
+    live, name, ended, fault = True, "doorway", False, None
+
+    def __init__(self) -> None:
+        bundle, portrait = Bundle(), portraits()[VISITOR]
+        face = Analyzer(bundle, open_backend(bundle, "cpu", threads=1)).find_in_photo(portrait)[0]
+        self._visitor = cv2.resize(wearing(portrait, face.landmarks, "mask")[:288], (1280, 720))
+        self._wall, self._began = np.full_like(self._visitor, 128), time.monotonic()
+        self.captured_at = self._began
+        self.frame_times: list[float] = []  # from capture until the terminal is ready for the next, with a visitor
+        self._number, self._occupied = 0, False
+
+    def read(self, timeout: float | None = None) -> Frame:
+        if self._occupied:
+            self.frame_times.append(time.monotonic() - self.captured_at)
+        self._number = max(self._number + 1, int((time.monotonic() - self._began) * FPS))
+        self.captured_at = self._began + self._number / FPS
+        time.sleep(max(self.captured_at - time.monotonic(), 0))
+        self._occupied = self._number % 45 < 25
+        return Frame(self._visitor if self._occupied else self._wall, self._number, self.captured_at)
+
+    def close(self) -> None:
+        pass
+
+
+def keep_busy(port: int, token: str, visitor: str, clients: int, seconds: float) -> Counter[int]:
+    requests: list[tuple[Any, ...]] = [
+        ("POST /api/identify", *form("photo", VISITOR)),
+        ("POST /api/people", *form("photos", NEWCOMER, name=NEWCOMER, dry_run="true")),
+        *((f"GET /api/{path}",) for path in ("people?q=filler", "events", "door/live", "door", "screen", "health")),
+    ]
+    deadline = time.monotonic() + seconds
+
+    def work(seed: int) -> Counter[int]:
+        client, chance, statuses = Client(port, token), random.Random(seed), Counter[int]()
+        while time.monotonic() < deadline:
+            edit = (f"PATCH /api/people/{visitor}", {"groups": [str(time.time())]})  # contends for both databases
+            statuses[client(*chance.choice([*requests, edit]))[0]] += 1
+        return statuses
+
+    with ThreadPoolExecutor(clients) as pool:
+        return sum(pool.map(work, range(clients)), Counter())
+
+
+@main.command()
+@click.option("--people", default=1000, show_default=True)
+@click.option("--clients", default=20, show_default=True)
+@click.option("--spells", default=4, show_default=True, help="Of each kind, 15 s each.")
+def door(people: int, clients: int, spells: int) -> None:
+    with tempfile.TemporaryDirectory() as scratch, socket.create_server(("127.0.0.1", 0)) as probe:
+        token, visitor = prepare(Path(scratch), people)
+        port, camera, decisions = probe.getsockname()[1], Doorway(), list[float]()
+        probe.close()
+        settings = {"gallery": Path(scratch, "gallery"), "key_file": Path(scratch, "key"), "web": {"port": port}}
+        settings |= {"access": {"factors": "face"}, "visit": {"leave_s": 0.5}, "metrics": {"enabled": False}}
+        terminal = Terminal(config := msgspec.convert(settings, TerminalConfig), camera=camera)
+
+        def note(event: Event) -> None:
+            if event.type == "granted":
+                decisions.append(time.monotonic() - camera.captured_at)
+
+        terminal.listen(note)
+        times: dict[tuple[str, bool], list[float]] = defaultdict(list)
+        statuses: Counter[int] = Counter()
+        assert config.web is not None
+        load = multiprocessing.get_context("spawn").Pool(1)
+        with load, terminal, serving_beside(terminal, config.web), ThreadPoolExecutor(1) as loop:
+            loop.submit(terminal.run)
+            try:
+                load.apply(keep_busy, (port, token, visitor, 4, 10))  # the server loads its networks
+                for busy in itertools.islice(itertools.cycle((False, True)), 2 * spells):
+                    decisions.clear()
+                    camera.frame_times.clear()
+                    statuses += load.apply(keep_busy, (port, token, visitor, clients, 15)) if busy else Counter()
+                    time.sleep(0 if busy else 15)
+                    times["decision", busy] += decisions
+                    times["frame", busy] += camera.frame_times
+            finally:
+                terminal.stop()
+    rows = []
+    for what, percentile in itertools.product(("decision", "frame"), (50, 95)):
+        idle, loaded = (1000 * np.percentile(times[what, busy], percentile) for busy in (False, True))
+        counts = f"{len(times[what, False])}, {len(times[what, True])}"
+        rows.append((f"{what}, p{percentile}", f"{idle:.1f}", f"{loaded:.1f}", f"{loaded / idle:.2f}", counts))
+    print_table(("from capture to the end of a", "idle, ms", f"{clients} clients, ms", "ratio", "samples"), rows)
+    click.echo(f"replies by status: {dict(sorted(statuses.items()))}; load average {os.getloadavg()[0]:.1f}")
+
+
+if __name__ == "__main__":
+    main()

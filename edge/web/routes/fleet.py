@@ -1,0 +1,109 @@
+"""A fleet's doors and their enrolment requests, on its administration host."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+
+import msgspec
+from pydantic import BaseModel, Field
+
+from edge.fleet import overview
+from edge.fleet.admin import Admin
+from edge.fleet.registry import Group, Registry
+from edge.gallery.records import MAX_GROUPS
+from edge.web.errors import WebError
+from edge.web.guard import Body, TheCaller, TheSite, guarded_router, needs
+from edge.web.site import Site
+
+router = guarded_router("fleet")
+
+
+class FleetDoor(BaseModel):
+    id: str
+    name: str
+    group: str
+    state: overview.State
+    seen_at: datetime | None
+    confirmed_at: datetime | None = Field(description="When the host last vouched for its roster.")
+    lag: int | None = Field(description="Records that it has yet to apply.")
+    people: int | None
+    unsent_events: int | None
+    bundle: str | None
+    release: str | None
+    other_trunk: bool = Field(description="It takes no templates while this is so.")
+    problems: dict[str, str]
+
+
+class DoorGroup(Body):
+    name: str
+    admits: list[str] | None = Field(max_length=MAX_GROUPS, description="People's groups; null is everybody.")
+
+
+class EnrolmentRequest(BaseModel):
+    id: str
+    name: str
+    door: str
+    at: datetime
+    templates: int
+    card: str | None
+    external_id: str | None
+    door_admits: list[str] | None
+
+
+class Fleet(BaseModel):
+    problem: str | None = Field(description="Why changes are not reaching the servers.")
+    doors: list[FleetDoor]
+    groups: list[DoorGroup]
+    requests: list[EnrolmentRequest]
+
+
+class Approval(Body):
+    groups: list[str] = Field(max_length=MAX_GROUPS)
+
+
+@router.get("/fleet", openapi_extra=needs("viewer"))
+def show_fleet(site: TheSite) -> Fleet:
+    """409 unless this is a fleet's administration host, as for the rest of /fleet."""
+    with _registry(site) as registry:
+        facts = {
+            "problem": overview.host_problem(registry),
+            "doors": overview.doors(registry),
+            "groups": [{"name": group.name, "admits": group.admits} for group in registry.all(Group)],
+            "requests": overview.requests(registry),
+        }
+    return Fleet.model_validate(msgspec.to_builtins(facts))
+
+
+@router.put("/fleet/groups", status_code=204, openapi_extra=needs("administrator"))
+def put_door_group(group: DoorGroup, site: TheSite, caller: TheCaller) -> None:
+    """Add a door group, or change whom the one of this name admits."""
+    with _registry(site) as registry:
+        Admin(registry, caller.actor).set_group(group.name, group.admits)
+
+
+@router.delete("/fleet/doors/{door_id}", status_code=204, openapi_extra=needs("administrator"))
+def revoke_door(door_id: str, site: TheSite, caller: TheCaller) -> None:
+    """Shut a door out for good. Its group and their people get new keys."""
+    with _registry(site) as registry:
+        Admin(registry, caller.actor).revoke_door(door_id)
+
+
+@router.post("/fleet/requests/{request_id}", status_code=204, openapi_extra=needs("operator"))
+def approve_request(request_id: str, approval: Approval, site: TheSite, caller: TheCaller) -> None:
+    """Enrol the person, under the request's id."""
+    with _registry(site) as registry:
+        Admin(registry, caller.actor).approve(request_id, approval.groups)
+
+
+@router.delete("/fleet/requests/{request_id}", status_code=204, openapi_extra=needs("operator"))
+def reject_request(request_id: str, site: TheSite, caller: TheCaller) -> None:
+    with _registry(site) as registry:
+        Admin(registry, caller.actor).reject(request_id)
+
+
+@contextmanager
+def _registry(site: Site) -> Iterator[Registry]:
+    if not Registry.exists(site.gallery.folder):
+        raise WebError(409, "this is not a fleet's administration host")
+    with Registry(site.gallery) as registry:
+        yield registry
