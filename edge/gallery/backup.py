@@ -138,7 +138,7 @@ def _bring_up_to_date(
     staged: Gallery, live: sqlite3.Connection | None, erased: set[str], barred: list[Person], keys: KeyFile
 ) -> Restored:
     present = dict(live.execute("SELECT id, record IS NOT NULL FROM people")) if live else {}
-    with staged.session(write=True) as session:
+    with staged.mirroring(), staged.session(write=True) as session:
         sql = session.sql
         held = dict(sql.execute("SELECT id, record IS NOT NULL FROM people"))
         _continue_counters(session, read_header(live) if live else None)

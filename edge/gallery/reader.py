@@ -42,6 +42,10 @@ class GalleryReader(Vault):
     def person(self, person_id: str) -> Person | None:
         return self._person_where("id", person_id) if person_id.isascii() else None
 
+    def erased_for_good(self, person_id: str) -> bool:
+        with self.session() as session:
+            return bool(session.sql.execute("SELECT 1 FROM people WHERE id = ? AND erased", (person_id,)).fetchone())
+
     def person_by_card(self, card: str) -> Person | None:
         value = card_value(card)
         person = self._person_where("card_tag", self._tag("card", value))

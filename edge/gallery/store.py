@@ -9,7 +9,7 @@ from msgspec.msgpack import encode
 from msgspec.structs import replace
 
 from edge.errors import GalleryError
-from edge.gallery import database, schema
+from edge.gallery import database, lease, schema
 from edge.gallery.crypto import KEY_BYTES, WRAPPED_KEY_BYTES, Sealer, new_key
 from edge.gallery.files import locked, make_private_folder
 from edge.gallery.keys import KeyFile, fingerprint
@@ -90,6 +90,7 @@ class Gallery(GalleryReader):
         with self.session(write=True) as session:
             owner, stored = session.owner(person.id), self.person(person.id)
             assert stored is not None
+            self._leave_to_host(lease.ITEM + person.id)
             if stored.revision != person.revision:
                 raise ConflictError(f"{stored.name} was changed by somebody else meanwhile; read the record again")
             person = person.replace(revision=stored.revision + 1)
@@ -108,6 +109,7 @@ class Gallery(GalleryReader):
     def add_templates(self, person_id: str, templates: Sequence[Template], *, note: str | None = None) -> None:
         with self.session(write=True) as session:
             owner = session.owner(person_id)
+            self._leave_to_host(lease.ITEM + person_id)
             self._write_templates(session, owner, self._roster(session, owner), templates)
             self.log(session, "templates_added", owner, _summary(templates), note)
 
@@ -118,6 +120,7 @@ class Gallery(GalleryReader):
             if row is None:
                 raise GalleryError(f"no template has the id {template_id[:64]!r}")
             owner = session.owner(row[0])
+            self._leave_to_host(lease.ITEM + owner.id)
             session.sql.execute("DELETE FROM templates WHERE id = ?", (template_id,))
             session.sql.execute("DELETE FROM sketches WHERE slot = ? AND template = ?", (owner.slot, template_id))
             kept = [entry for entry in self._roster(session, owner) if entry[0] != template_id]
@@ -135,6 +138,7 @@ class Gallery(GalleryReader):
             row = session.sql.execute(query, (person_id,)).fetchone() if person_id.isascii() else None
             if row is None:
                 raise UnknownPersonError(person_id)
+            self._leave_to_host(lease.ITEM + person_id)
             session.sql.execute("UPDATE keys SET wrapped = ? WHERE slot = ?", (bytes(WRAPPED_KEY_BYTES), row[0]))
             for table in ("templates", "sketches", "state"):
                 session.sql.execute(f"DELETE FROM {table} WHERE slot = ?", row)
@@ -158,10 +162,10 @@ class Gallery(GalleryReader):
             self.finish_erasure(wait=False)
             database.keep_reserve(self.folder)
             return []
-        with self.transaction():
+        with self.mirroring():
             due = [person.id for person in self.due_for_purge(now)]
-            for person_id in due:
-                self.erase(person_id, reason="retention_passed")
+            for person_id in due:  # a fleet's host may have put the date back while this door was cut off
+                self.erase(person_id, reason="retention_passed", for_good=not self.state(lease.ITEM + person_id))
         return due
 
     def person_key(self, person_id: str) -> bytes:
@@ -173,6 +177,7 @@ class Gallery(GalleryReader):
     def put_schedule(self, schedule: Schedule) -> Schedule:
         """Add it, or replace the one of its name. A revision other than 0 must be the stored one."""
         with self.session(write=True) as session:
+            self._leave_to_host(lease.STATE)
             stored = self._schedules_where("tag = ?", self._tag("schedule", schedule.name))
             revision = stored[0].revision if stored else 0
             if stored and schedule.revision not in (0, revision):
@@ -185,6 +190,7 @@ class Gallery(GalleryReader):
 
     def remove_schedule(self, name: str) -> None:
         with self.session(write=True) as session:
+            self._leave_to_host(lease.STATE)
             if (schedule := self.schedule(name)) is None:
                 raise GalleryError(f"there is no schedule called {name!r}")
             query = "SELECT count(*) FROM people WHERE schedule_tag = ?"
@@ -225,6 +231,7 @@ class Gallery(GalleryReader):
         were made beforehand, pass the revision that they were made from.
         """
         with self.session(write=True) as session:
+            self._leave_to_host(lease.STATE)
             if expected_revision not in (None, session.header.revision):
                 raise ConflictError("the gallery changed while it was being re-embedded; run it again")
             waiting = {slot for (slot,) in session.sql.execute("SELECT DISTINCT slot FROM templates")}
@@ -243,6 +250,10 @@ class Gallery(GalleryReader):
         if self._expected_space is not None:
             self._expected_space = feature_space
             self.finish_erasure()
+
+    def _leave_to_host(self, mark: str) -> None:
+        if not self._attribution.mirroring and self.state(mark):
+            raise GalleryError("this door has that from its fleet: make the change at the administration host")
 
     def _write_person(self, session: Session, owner: Owner, person: Person) -> None:
         if person.schedule and self.schedule(person.schedule) is None:

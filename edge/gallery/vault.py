@@ -19,6 +19,7 @@ from edge.gallery.keys import KeyFile, fingerprint
 from edge.gallery.records import MAX_NOTE, JournalEntry, clean_text, utc_now
 
 _SCRUB_WAIT_MS = 5000
+_PREFIXED = "slot = 0 AND instr(name, ?) = 1"
 
 
 class UnknownPersonError(GalleryError):
@@ -89,6 +90,7 @@ def read_header(sql: sqlite3.Connection) -> schema.Header:
 class _Attribution(threading.local):
     actor: str | None = None
     note: str | None = None
+    mirroring = False
 
 
 class Vault:
@@ -153,6 +155,16 @@ class Vault:
                 yield
         finally:
             current.actor, current.note = before
+
+    @contextmanager
+    def mirroring(self, actor: str | None = None) -> Iterator[None]:
+        """A transaction that may change what a fleet has put in a door's gallery."""
+        before, self._attribution.mirroring = self._attribution.mirroring, True
+        try:
+            with self.transaction(actor=actor):
+                yield
+        finally:
+            self._attribution.mirroring = before
 
     @contextmanager
     def snapshot(self) -> Iterator[None]:
@@ -221,6 +233,16 @@ class Vault:
             session.sql.execute(
                 "REPLACE INTO state VALUES (?, ?, ?)", (slot, name, sealer.seal(value, f"state {name}"))
             )
+
+    def states(self, prefix: str) -> dict[str, bytes]:
+        """Those that are nobody's and whose names begin so, by the rest of the name."""
+        with self.session() as session:
+            rows = session.sql.execute(f"SELECT name, value FROM state WHERE {_PREFIXED}", (prefix,)).fetchall()
+        return {name[len(prefix) :]: self._common.unseal(value, f"state {name}") for name, value in rows}
+
+    def delete_states(self, prefix: str) -> None:
+        with self.session(write=True) as session:
+            session.sql.execute(f"DELETE FROM state WHERE {_PREFIXED}", (prefix,))
 
     def journal(self, since: int = 0, limit: int = -1) -> list[JournalEntry]:
         """The entries with a sequence number above `since`, oldest first."""

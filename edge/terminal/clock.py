@@ -66,6 +66,9 @@ class Clock:
     def now(self) -> datetime:
         return datetime.fromtimestamp(self._source.wall_s(), timezone.utc)
 
+    def uptime_s(self) -> float:
+        return self._source.uptime_s()
+
     def doubt(self) -> str | None:
         """Why the time cannot be trusted, or None. Once right, it stays trusted without a network until it jumps."""
         wall_s = self._source.wall_s()

@@ -17,6 +17,7 @@ from edge.terminal.events import Detail, Event
 from edge.terminal.journal import Journal
 from edge.terminal.lockdown import LockdownMarker
 from edge.terminal.policy import is_masked
+from edge.terminal.roster import RosterWatch
 from edge.terminal.screen import Screen
 
 MAX_FRAME_AGE_S = 1.0  # at the decision; the rest of a grant's lifetime is for the log and the link
@@ -48,7 +49,7 @@ class Gate:
     ) -> None:
         self._config, self._gallery, self._journal, self._clock = config, gallery, journal, clock
         self._marker = LockdownMarker(Path(config.gallery), config.name) if config.camera.live else None
-        self._screen = screen
+        self._screen, self.roster = screen, RosterWatch(gallery, clock)
         locked_down = self._marker is not None and self._marker.is_set()
         with journal.mutex:  # holds the door's first reports and commands back until its mode is restored
             self.doors = Doors(config.doors, on_event=journal.record, on_card=on_card, on_command=self._obey)
@@ -67,13 +68,14 @@ class Gate:
             barred = person and self._gallery.why_barred(
                 person, self._clock.now(), clock_trusted=self._clock.doubt() is None
             )
+            unvouched = person and self.roster.obstacle(person.id)
         with self._journal.mutex:
             if person is None:
                 refusal: str | None = "unknown"  # erased since the search
             elif barred:
                 refusal = barred.value
             else:
-                refusal = self.doors.obstacle(person.card) or self._grant(person, candidate, frame)
+                refusal = unvouched or self.doors.obstacle(person.card) or self._grant(person, candidate, frame)
             if refusal:
                 self.deny(refusal, frame.number)
         return refusal

@@ -12,6 +12,7 @@ from edge.terminal.clock import Clock
 from edge.terminal.config import TerminalConfig
 from edge.terminal.journal import Journal
 from edge.terminal.policy import Policy
+from edge.terminal.roster import RosterWatch
 
 TICK_S = 1.0
 PURGE_EVERY_S = 600.0
@@ -19,10 +20,17 @@ PURGE_EVERY_S = 600.0
 
 class Housekeeping:
     def __init__(
-        self, config: TerminalConfig, gallery: Gallery, audit: AuditLog, journal: Journal, clock: Clock, policy: Policy
+        self,
+        config: TerminalConfig,
+        gallery: Gallery,
+        audit: AuditLog,
+        journal: Journal,
+        clock: Clock,
+        policy: Policy,
+        roster: RosterWatch,
     ) -> None:
         self._config, self._gallery, self._audit = config, gallery, audit
-        self._journal, self._clock, self._policy = journal, clock, policy
+        self._journal, self._clock, self._policy, self._roster = journal, clock, policy, roster
         self._purge_due = 0.0
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._run, name="housekeeping", daemon=True)
@@ -35,6 +43,7 @@ class Housekeeping:
     def _run(self) -> None:
         while True:
             self._chore("upkeep", self._check)
+            self._chore("tally", self._roster.keep_count)
             # A clock that has leapt ahead would erase everybody, and the log.
             if time.monotonic() >= self._purge_due and self._clock.doubt() is None:
                 self._purge_due = time.monotonic() + PURGE_EVERY_S
@@ -51,6 +60,7 @@ class Housekeeping:
         faults = self._journal.faults
         faults.report("clock", self._clock.doubt())
         faults.report("access", self._policy.problem())
+        faults.report("roster", self._roster.problem())
         reserve = self._audit.reserve_left
         faults.report("disk", None if reserve >= 1 else f"the disk is full; {reserve:.0%} of the log's reserve is left")
         self._journal.flush()

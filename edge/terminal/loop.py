@@ -108,7 +108,9 @@ class Terminal:
             ending.callback(self._finish)
             if self._camera.live:  # a replay erases nothing
                 gallery = self.recognizer.gallery
-                chores = Housekeeping(self.config, gallery, self.audit, self._journal, self._clock, self._policy)
+                chores = Housekeeping(
+                    self.config, gallery, self.audit, self._journal, self._clock, self._policy, self._gate.roster
+                )
                 ending.callback(chores.close)
             ending.callback(self._gate.close)
             self._service.notify("READY=1")
