@@ -20,8 +20,10 @@ from edge.cli.options import (
 )
 
 if TYPE_CHECKING:
+    from edge.fleet.companion import Companion
     from edge.terminal.config import TerminalConfig
     from edge.terminal.events import Event
+    from edge.terminal.loop import Terminal
 
 COLOURS = {"granted": "green", "denied": "red", "fault": "yellow", "forced": "red", "held": "red", "tamper": "red"}
 
@@ -62,11 +64,13 @@ def run(config_file: Path | None, liveness: bool | None, real_time: bool, as_jso
     terminal.listen(show)
     handlers = {stop: signal.signal(stop, lambda *_: terminal.stop()) for stop in (signal.SIGTERM, signal.SIGINT)}
     try:
-        with terminal, ExitStack() as web:
+        with terminal, ExitStack() as beside:
             if config.web:
                 from edge.web.beside import serving_beside
 
-                web.enter_context(serving_beside(terminal, config.web))
+                beside.enter_context(serving_beside(terminal, config.web))
+            if config.camera.live:
+                beside.enter_context(_syncing(terminal))
             announce_backend(terminal.recognizer.backend.description)
             if not config.doors.has_real_output:
                 click.echo("door: simulated", err=True)
@@ -76,6 +80,16 @@ def run(config_file: Path | None, liveness: bool | None, real_time: bool, as_jso
             signal.signal(stop, handler)
     if reader_gone:
         raise BrokenPipeError(32, "Broken pipe")
+
+
+def _syncing(terminal: "Terminal") -> "Companion":
+    from edge.fleet.companion import Companion, Vitals
+
+    def vitals() -> Vitals:
+        problems = {part: problem for part, problem in terminal.health().items() if problem}
+        return Vitals(terminal.recognizer.bundle.manifest.name, problems)
+
+    return Companion(terminal.recognizer.gallery, vitals)
 
 
 def _configure(config_file: Path | None, liveness: bool | None, port: int | None, **options: Any) -> "TerminalConfig":

@@ -65,7 +65,7 @@ function doorCells(door) {
     h("div", {}, badge(door.state === "ok" ? "Working" : words(door.state), TONES[door.state]), remarks.map((text) => h("div", {}, muted(text)))),
     door.lag != null && (door.lag ? counted(door.lag, "change") : "None"),
     door.people != null && number(door.people),
-    door.bundle && h("div", {}, door.bundle, h("div", {}, muted(`facelatch ${door.release}`))),
+    door.bundle && h("div", {}, door.bundle, h("div", {}, muted(`v${door.release}`))),
     door.confirmed_at && h("time", {}, moment(door.confirmed_at)),
     may("administrator") && door.state !== "revoked" && button("Revoke", () => revoke(door), "small", { "data-id": door.id }),
   ];

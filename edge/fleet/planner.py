@@ -1,0 +1,140 @@
+"""Works out which records each door group is due, from changes to the gallery and to the groups."""
+
+import hashlib
+import itertools
+from collections.abc import Iterator
+
+from msgspec import msgpack
+
+from edge.fleet.ledger import BULK, URGENT, Ledger, Progress
+from edge.fleet.registry import Door, Group, Record, Registry
+from edge.fleet.wire import SCHEDULES
+from edge.gallery.records import Change, Person
+
+BATCH = 500
+
+
+class Surveyed(Record, frozen=True, kw_only=True):
+    """A group as it was when the ledger was last brought into line with it."""
+
+    admits: tuple[str, ...] | None
+    epoch: int
+
+
+class Planner:
+    def __init__(self, registry: Registry, ledger: Ledger) -> None:
+        self._registry, self._ledger, self._gallery = registry, ledger, registry.gallery
+        self.groups: dict[str, Group] = {}
+        self.doors: dict[str, Door] = {}
+        self.edits, self._revision = -1, -1
+        self._surveys: dict[str, Iterator[None]] = {}
+
+    def is_current(self, group: str) -> bool:
+        """Whether the server holds all that the gallery says of this group."""
+        unread = self._gallery.revision() != self._revision or self._registry.edits() != self.edits
+        return not (unread or group in self._surveys or self._ledger.is_waiting(group))
+
+    def step(self) -> bool:
+        """Do a bounded piece of work, and say whether there was any."""
+        self.read_registry()
+        changed = self._read_changes()
+        for group, survey in self._surveys.items():
+            try:
+                next(survey)
+            except StopIteration:
+                del self._surveys[group]
+            return True
+        return changed
+
+    def read_registry(self) -> None:
+        if (edits := self._registry.edits()) == self.edits:
+            return
+        with self._registry.database.transaction(write=False):
+            self.groups = {group.id: group for group in self._registry.all(Group)}
+            self.doors = {door.id: door for door in self._registry.all(Door)}
+        self._surveys = {}
+        for group in self.groups.values():
+            done = self._registry.get(Surveyed, group.id)
+            if done is None or (done.admits, done.epoch) != (group.admits, group.epoch):
+                self._surveys[group.id] = self._survey(group, done)
+        revoked = (door for door in self.doors.values() if door.revoked and door.group in self.groups)
+        self._ledger.mark([(door.group, door.id) for door in revoked if not self._ledger.about(door.id)], URGENT)
+        self.edits = edits
+
+    def _survey(self, group: Group, done: Surveyed | None) -> Iterator[None]:
+        with self._registry.writing():
+            self._ledger.mark([(group.id, SCHEDULES)], URGENT)
+            if done and done.epoch != group.epoch:
+                self._ledger.mark_group(group.id)
+            # Until this survey ends, the ledger fits neither the old rule nor the new. No group admits ().
+            self._registry.put(Surveyed(id=group.id, admits=(), epoch=group.epoch))
+        people = self._gallery.people() if done is None or done.admits != group.admits else iter(())
+        while batch := list(itertools.islice(people, BATCH)):
+            with self._registry.writing():
+                for person in batch:
+                    rows = [row for row in self._ledger.about(person.id) if row.group == group.id]
+                    if (held := any(row.kind == "person" for row in rows)) != group.takes(person):
+                        self._ledger.mark([(group.id, person.id)], URGENT if held else BULK)
+            yield
+        self._registry.put(Surveyed(id=group.id, admits=group.admits, epoch=group.epoch))
+
+    def _read_changes(self) -> bool:
+        gallery, ledger = self._gallery, self._ledger
+        if (revision := gallery.revision()) == self._revision:
+            return False
+        progress = ledger.progress
+        if gallery.generation() != progress.generation or revision < progress.revision or progress.rolled_back:
+            self._start_over(progress)
+            return True
+        with gallery.session() as session:
+            revision, journal = session.header.revision, session.header.journal_sequence
+            changes = list(itertools.islice(gallery.changes(progress.revision), BATCH))
+            people = [(change, gallery.person(change.person_id)) for change in changes]
+            schedules = hashlib.sha256(msgpack.encode(gallery.schedules())).digest()
+        reached = changes[-1].revision if len(changes) == BATCH else revision
+        with self._registry.writing():
+            for change, person in people:
+                self._mark(change, person)
+            if schedules != progress.schedules:
+                ledger.mark([(group, SCHEDULES) for group in self.groups], URGENT)
+            ledger.advance(revision=reached, journal=journal, schedules=schedules)
+        self._revision = reached
+        return True
+
+    def note_rollback(self) -> None:
+        self._ledger.advance(rolled_back=True)
+        self._revision = -1
+
+    def _mark(self, change: Change, person: Person | None) -> None:
+        rows = self._ledger.about(change.person_id)
+        sent = {row.group for row in rows if row.revision >= change.revision}
+        held = {row.group for row in rows if row.kind == "person" or person is None}
+        wanted = {group.id for group in self.groups.values() if person and group.takes(person)}
+        for groups, due in ((held - sent, URGENT), (wanted - held - sent, BULK)):
+            if groups:
+                self._ledger.mark([(group, change.person_id) for group in groups], due)
+
+    def _start_over(self, progress: Progress) -> None:
+        generation, space = self._gallery.generation(), self._gallery.feature_space
+        re_embedded = space != progress.feature_space and not progress.rolled_back
+        actions = (entry.action for entry in self._gallery.journal(progress.journal)) if progress.generation else ()
+        if not re_embedded or "restored" in actions:
+            self._keep_revocations()
+        with self._registry.writing():
+            for group in self.groups:
+                self._ledger.mark_group(group)
+            self._ledger.advance(revision=0, generation=generation, feature_space=space, rolled_back=False)
+
+    def _keep_revocations(self) -> None:
+        """After a restore, shut out whomever the backup would let in on other terms than the doors have."""
+        gallery = self._gallery
+        with gallery.transaction(actor="fleet"):
+            for group in self.groups.values():
+                for row in self._ledger.of_group(group.id):
+                    if not row.version or (person := gallery.person(row.id)) is None:
+                        continue
+                    if row.kind == "erased":
+                        gallery.erase(person.id, reason="erased_since_backup")
+                    elif group.takes(person) and row.terms != self._registry.terms(person):
+                        note = "their access was changed after the backup that was restored"
+                        gallery.update_person(person.replace(suspended=True), note=note)

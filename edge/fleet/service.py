@@ -1,0 +1,43 @@
+"""`fleet sync`: the host's or a door's service, whichever the gallery is, one process at a time."""
+
+import asyncio
+import fcntl
+import logging
+from collections.abc import Callable
+
+from edge.fleet.companion import Vitals
+from edge.fleet.follower import Follower
+from edge.fleet.host import Host
+from edge.fleet.mirror import invitation_of
+from edge.fleet.registry import Registry
+from edge.gallery.files import take_owner
+from edge.gallery.store import Gallery
+from edge.terminal.audit import AuditLog
+
+log = logging.getLogger(__name__)
+
+
+async def sync(gallery: Gallery, vitals: Callable[[], Vitals] = Vitals) -> None:
+    """Until cancelled. If another process is syncing this gallery, it stands by."""
+    if not (is_host := Registry.exists(gallery.folder)):
+        invitation_of(gallery)
+    path = gallery.folder / "fleet.lock"
+    with path.open("a") as lock, AuditLog(gallery) as audit:
+        take_owner(path, gallery.folder)
+        if not _try_lock(lock.fileno()):
+            log.warning("fleet: another process is syncing this gallery; standing by")
+            while not _try_lock(lock.fileno()):
+                await asyncio.sleep(1)
+        if is_host:
+            with Registry(gallery) as registry:
+                await Host(registry, audit).run()
+        while True:
+            await Follower(audit, vitals).run()
+
+
+def _try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
