@@ -5,10 +5,10 @@ import math
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
-from scipy.stats import norm
 
 from edge.bundle.manifest import Calibration
 from edge.bundle.patterns import CLEAR, EYES, MOUTH, NOSE, pattern_of
+from edge.gallery.tails import LOG_RATES, fit_tail, never_lower
 from edge.gallery.thresholds import strength
 from edge.progress import track
 from edge.vision.analyzer import Analyzer
@@ -25,13 +25,8 @@ PATTERNS = (
         pattern_of, ([0], [2], [7], [0, 2], [0, 3, 6], [2, 5, 8], [4, 6, 7, 8], [0, 1, 2, 3, 5], [1, 3, 4, 5, 6, 7, 8])
     ),
 )
-LOG_RATES = np.r_[-0.01, -np.arange(1, 45) / 4]
 FEWEST_PEOPLE = 150
-# Twice the share in a gallery that mixes fourteen groups evenly. A more uniform gallery raises its own threshold.
-SAME_GROUP_SHARE = 1 / 7
 WEAK_SHARE = 0.25  # of faces, by the length of their embeddings
-FIT_FROM, FIT_TO = -1.5, -3.5  # log rates; further out, unlabelled photos of one person distort the tail
-FEWEST_PAIRS_ABOVE = 30
 SAME_PERSON_RATE = 1e-8  # bare faces more alike than this are one person under two labels
 
 
@@ -60,34 +55,6 @@ def calibrate(analyzer: Analyzer, faces: FaceSet, source: str, rng: Generator) -
         lowest_rate=lowest_rate,
         source=source,
     )
-
-
-def fit_tail(same_group: NDArray[np.floating], other_groups: NDArray[np.floating] | None = None) -> NDArray[np.float64]:
-    """The score at each of LOG_RATES: as measured where pairs are plenty, then a Gaussian tail in Fisher's z."""
-    grid = np.linspace(-1, 1, 4001)
-
-    def share_above(scores: NDArray[np.floating]) -> NDArray[np.float64]:
-        return 1 - np.searchsorted(np.sort(scores), grid) / len(scores)
-
-    shares = share_above(same_group)
-    if other_groups is not None and len(other_groups):
-        shares = SAME_GROUP_SHARE * shares + (1 - SAME_GROUP_SHARE) * share_above(other_groups)
-    measured = np.arctanh(np.interp(-(10**LOG_RATES), -shares, grid).clip(-0.9999, 0.9999))
-    fit_to = min(max(FIT_TO, math.log10(FEWEST_PAIRS_ABOVE / len(same_group))), FIT_FROM - 0.5)
-    fitted = np.flatnonzero((fit_to <= LOG_RATES) & (LOG_RATES <= FIT_FROM))
-    deviations, last = norm.isf(10**LOG_RATES), fitted[-1]
-    slope = np.polyfit(deviations[fitted], measured[fitted], 1)[0]
-    measured[last:] = measured[last] + slope * (deviations[last:] - deviations[last])
-    return np.tanh(measured)
-
-
-def never_lower(tails: dict[int, NDArray[np.float64]]) -> dict[int, list[float]]:
-    """Covering more of a face must never lower the bar."""
-
-    def bar(pattern: int) -> list[float]:
-        return np.max([tail for part, tail in tails.items() if part & pattern == part], axis=0).round(4).tolist()
-
-    return {pattern: bar(pattern) for pattern in tails}
 
 
 def _scores(
