@@ -31,7 +31,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON L
 precision_option = click.option(
     "--precision", type=click.Choice(["int8", "float"]), help="The networks' precision [the fastest that is safe]."
 )
-_rate_option = click.option(
+rate_option = click.option(
     "--false-accept-rate", type=float, default=1e-3, show_default=True, help="Share of strangers' attempts to allow."
 )
 
@@ -39,7 +39,7 @@ _rate_option = click.option(
 def recognizer_options(command: Callable[..., None]) -> Callable[..., None]:
     """Options named as the keyword arguments of `Recognizer`."""
     key_file = click.option("--key", "key_file", type=FILE, envvar="FACELATCH_KEY", help=_KEY_HELP)
-    for option in (_rate_option, precision_option, backend_option, bundle_option, key_file, gallery_option):
+    for option in (rate_option, precision_option, backend_option, bundle_option, key_file, gallery_option):
         command = option(command)
     return command
 

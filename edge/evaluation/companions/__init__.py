@@ -1,0 +1,1 @@
+"""The experiments of the companion methods' papers, each beside its baselines and the main path."""
