@@ -7,7 +7,7 @@ import click
 
 from edge.cli.options import EXISTING_FOLDER
 from export.cli.sources import Sources, announce, source_options, strangers_option
-from export.train.cli import device_option, seed_option
+from export.train.options import device_option, seed_option
 
 
 @click.command()

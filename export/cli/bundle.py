@@ -13,7 +13,7 @@ from export.cli.sources import Sources, announce, source_options, strangers_opti
 FILE_OR_FOLDER = click.Path(exists=True, path_type=Path)
 
 
-def _shares_by_block(context: click.Context, option: click.Parameter, text: str) -> list[float]:
+def shares_by_block(context: click.Context, option: click.Parameter, text: str) -> list[float]:
     shares = [click.FloatRange(0, 0.9)(word, option, context) for word in text.split(",")]
     if len(shares) not in (1, 3, BLOCKS):
         raise click.BadParameter(f"expected 1, 3 or {BLOCKS} shares, got {len(shares)}")
@@ -32,7 +32,7 @@ def _shares_by_block(context: click.Context, option: click.Parameter, text: str)
     "--discard",
     default="0.25",
     show_default=True,
-    callback=_shares_by_block,
+    callback=shares_by_block,
     help="The share of the map that a block drops: one number, or three (eyes,nose,mouth), or nine.",
 )
 @click.option("--faces", type=EXISTING_FOLDER, help="Faces to calibrate on: a folder for each person.")

@@ -15,13 +15,14 @@ _LUMA = np.array([[0.299, 0.587, 0.114]] * 3)
 class Camera:
     """Holds fields of light and noise, which are slow to make and quick to apply."""
 
-    def __init__(self, rng: Generator, variety: int = 600) -> None:
-        self._lights = [_light(rng) for _ in range(variety)]
-        self._noise = rng.normal(128, 24, (2 * SIZE, 2 * SIZE, 3)).clip(0, 255).astype(np.uint8)
+    def __init__(self, rng: Generator, variety: int = 600, size: int = SIZE) -> None:
+        self._size = size
+        self._lights = [cv2.resize(_light(rng), (size, size)) for _ in range(variety)]
+        self._noise = rng.normal(128, 24, (2 * size, 2 * size, 3)).clip(0, 255).astype(np.uint8)
 
     def degrade(self, face: np.ndarray, rng: Generator) -> np.ndarray:
         """Change a uint8 RGB face in ways that cover nothing and move nothing."""
-        u = rng.uniform
+        u, size = rng.uniform, self._size
         light, tone, blur, noise, jpeg = rng.random(5) < (0.4, 0.7, 0.2, 0.2, 0.2)
         if light:
             face = cv2.multiply(face, self._lights[rng.integers(len(self._lights))], scale=1 / _UNIT_GAIN)
@@ -30,12 +31,12 @@ class Camera:
             curve = black + (1 - black) * (gain * _LEVELS ** np.exp(u(-0.45, 0.45))).clip(0, 1)
             face = cv2.LUT(face, (curve * 255).astype(np.uint8))
         if blur:
-            side = int(u(26, 80))
-            face = cv2.resize(cv2.resize(cv2.blur(face, (3, 3)), (side, side)), (SIZE, SIZE))
+            side = int(u(26, 80) * size / SIZE)
+            face = cv2.resize(cv2.resize(cv2.blur(face, (3, 3)), (side, side)), (size, size))
         if noise:
-            (top, left), strength = rng.integers(SIZE, size=2), u(0.05, 0.35)
+            (top, left), strength = rng.integers(size, size=2), u(0.05, 0.35)
             face = cv2.addWeighted(
-                face, 1, self._noise[top : top + SIZE, left : left + SIZE], strength, -128 * strength
+                face, 1, self._noise[top : top + size, left : left + size], strength, -128 * strength
             )
         if rng.random() < 0.25:
             face = cv2.cvtColor(cv2.cvtColor(face, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)

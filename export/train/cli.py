@@ -14,15 +14,13 @@ from edge.cli.options import (
     json_option,
     print_json,
 )
+from export.train.options import device_option, seed_option
+from export.train.stage_cli import COMMANDS
 
-seed_option = click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, show_default=True)
-device_option = click.option(
-    "--device", type=click.Choice(["auto", "cuda", "cpu"]), default="auto", help="auto is CUDA where PyTorch sees it."
-)
 fairface_option = click.option("--fairface", type=EXISTING_FOLDER, help="FairFace's train folder, for more faces.")
 
 
-@click.group()
+@click.group(commands=COMMANDS)
 def train() -> None:
     """Train the networks, and measure them."""
 

@@ -3,9 +3,10 @@
 import copy
 import pickle
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -19,6 +20,8 @@ from export.train.optimiser import Optimiser
 _CHECKPOINT_FORMAT = 1
 _CHECKPOINT_STEPS = 250
 
+Item = TypeVar("Item")
+
 
 class TrainingError(FacelatchError):
     """Training diverged, or its checkpoint cannot be used."""
@@ -30,6 +33,10 @@ class Plan:
     batch: int
     seed: int = 0
     peak_rate: float = 6e-3
+
+    def rng(self, step: int) -> np.random.Generator:
+        """It depends only on the seed and the step, so a resumed run sees the same batches."""
+        return np.random.default_rng([self.seed, step])
 
     def rate(self, step: int) -> float:
         """A short warm-up, a plateau, and a straight descent over the last 70%."""
@@ -50,18 +57,26 @@ def feed(faces: np.ndarray, device: torch.device) -> Tensor:
 
 
 def fit(model: nn.Module, loss_of: Callable[[np.random.Generator], Tensor], plan: Plan, checkpoint: Path) -> None:
-    """Train in place, going on from `checkpoint` if it exists.
+    """Train in place, going on from `checkpoint` if it exists. `loss_of` draws its batch from the step's generator."""
+    fit_batches(model, loss_of, lambda steps: map(plan.rng, steps), plan, checkpoint)
 
-    Each step's generator depends only on the seed and the step, so a resumed run sees the same batches.
-    """
+
+def fit_batches(
+    model: nn.Module,
+    loss_of: Callable[[Item], Tensor],
+    batches: Callable[[range], Iterable[Item]],
+    plan: Plan,
+    checkpoint: Path,
+) -> None:
+    """As `fit`, for batches that are made ahead. `batches` is given the steps that are left."""
     optimiser = Optimiser(model)
     first = _resume(model, optimiser, plan, checkpoint) if checkpoint.exists() else 0
     model.train()
     recent: list[float] = []
     with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=Console(stderr=True)) as progress:
         task = progress.add_task("training", total=plan.steps, completed=first)
-        for step in range(first, plan.steps):
-            loss = loss_of(np.random.default_rng([plan.seed, step]))
+        for step, batch in enumerate(batches(range(first, plan.steps)), first):
+            loss = loss_of(batch)
             if not loss.isfinite():
                 raise TrainingError(f"the loss is {loss.item()} at step {step}; the last checkpoint is untouched")
             optimiser.step(loss, plan.rate(step))

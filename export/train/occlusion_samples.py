@@ -50,10 +50,10 @@ class Samples:
     def _one(self, sort: str, rng: Generator) -> tuple[np.ndarray, np.ndarray]:
         face, label = self._faces[sort][int(rng.integers(len(self._faces[sort])))], self._labels[sort]
         if sort != "sunglasses" and rng.random() < 0.12:
-            face = paste(face, _vary(self._spectacles, face, rng))
+            face = paste(face, vary(self._spectacles, face, rng))
         if rng.random() < _SORTS[sort][1]:
             for _ in range(2 if rng.random() < 0.12 else 1):
-                layer = _vary(self._layers, face, rng)
+                layer = vary(self._layers, face, rng)
                 face, alpha = paste(face, layer), cv2.extractChannel(layer, 3)
                 label = cv2.max(label, cv2.merge([alpha, alpha]))
         matrix = wobble(rng, 0.04)
@@ -79,7 +79,7 @@ def partial_label(sort: str) -> np.ndarray:
     return np.dstack([covered, covered | ~unknown])
 
 
-def _vary(layers: Sequence[np.ndarray], face: np.ndarray, rng: Generator) -> np.ndarray:
+def vary(layers: Sequence[np.ndarray], face: np.ndarray, rng: Generator) -> np.ndarray:
     """Any layer, moved a little and mostly lit about as brightly as the face."""
     layer = layers[int(rng.integers(len(layers)))]
     layer = cv2.warpAffine(layer, wobble(rng, 0.02), (SIZE, SIZE), borderMode=cv2.BORDER_REPLICATE)

@@ -1,0 +1,8 @@
+"""Options that every training command takes."""
+
+import click
+
+seed_option = click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, show_default=True)
+device_option = click.option(
+    "--device", type=click.Choice(["auto", "cuda", "cpu"]), default="auto", help="auto is CUDA where PyTorch sees it."
+)
