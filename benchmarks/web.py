@@ -242,12 +242,14 @@ def keep_busy(port: int, token: str, visitor: str, clients: int, seconds: float)
 @click.option("--people", default=1000, show_default=True)
 @click.option("--clients", default=20, show_default=True)
 @click.option("--spells", default=4, show_default=True, help="Of each kind, 15 s each.")
-def door(people: int, clients: int, spells: int) -> None:
+@click.option("--same-priority", is_flag=True, help="Set web.low_priority = false.")
+def door(people: int, clients: int, spells: int, same_priority: bool) -> None:
     with tempfile.TemporaryDirectory() as scratch, socket.create_server(("127.0.0.1", 0)) as probe:
         token, visitor = prepare(Path(scratch), people)
         port, camera, decisions = probe.getsockname()[1], Doorway(), list[float]()
         probe.close()
-        settings = {"gallery": Path(scratch, "gallery"), "key_file": Path(scratch, "key"), "web": {"port": port}}
+        settings = {"gallery": Path(scratch, "gallery"), "key_file": Path(scratch, "key")}
+        settings |= {"web": {"port": port, "low_priority": not same_priority}}
         settings |= {"access": {"factors": "face"}, "visit": {"leave_s": 0.5}, "metrics": {"enabled": False}}
         terminal = Terminal(config := msgspec.convert(settings, TerminalConfig), camera=camera)
 

@@ -35,7 +35,7 @@ def main() -> None:
 
 def _give_way() -> None:
     """Take the processor last, only half of its cores, and be the first to go if memory runs out."""
-    os.nice(19)
+    os.nice(10)  # not 19: the screen and a lockdown must still get through when the door keeps every core busy
     if sys.platform == "linux":
         cores = sorted(os.sched_getaffinity(0))
         os.sched_setaffinity(0, cores[len(cores) // 2 :])
