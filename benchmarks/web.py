@@ -20,7 +20,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -148,28 +148,43 @@ def exercise(call: Callable[..., Any], visitor: str, people: int) -> None:
     call(f"DELETE {upload}")
 
 
-def time_routes(folder: Path, people: int, rounds: int) -> dict[str, list[float]]:
-    times: dict[str, list[float]] = defaultdict(list)
-    token, visitor = prepare(folder, people)
-    with serving(folder) as port:
-        client = Client(port, token)
+class Stopwatch:
+    """Calls one server, and keeps each route's times."""
 
-        def call(route: str, *body: Any) -> Any:
-            started = time.perf_counter()
-            answer = client.checked(route.partition("#")[0], *body)
-            times[re.sub(r"\b[0-9a-f]{8,32}\b", "ID", re.sub(r"\?[^#]*", "", route))].append(
-                time.perf_counter() - started
-            )
-            return answer
+    def __init__(self, port: int, token: str) -> None:
+        self._port, self._token = port, token
+        self.times: dict[str, list[float]] = defaultdict(list)
+        self.connect()
 
-        for _ in range(rounds):
+    def connect(self) -> None:
+        """The server drops a connection that has been idle for five seconds."""
+        self.client = Client(self._port, self._token)
+
+    def __call__(self, route: str, *body: Any) -> Any:
+        started = time.perf_counter()
+        answer = self.client.checked(route.partition("#")[0], *body)
+        name = re.sub(r"\b[0-9a-f]{8,32}\b", "ID", re.sub(r"\?[^#]*", "", route))
+        self.times[name].append(time.perf_counter() - started)
+        return answer
+
+
+def time_routes(galleries: dict[Path, int], rounds: int) -> list[dict[str, list[float]]]:
+    """The galleries take turns, so that other work on the machine slows them alike."""
+    with ExitStack() as servers:
+        sites = []
+        for folder, people in galleries.items():
+            token, visitor = prepare(folder, people)
+            sites.append((Stopwatch(servers.enter_context(serving(folder)), token), visitor, people))
+        for call, visitor, people in sites * rounds:
+            call.connect()
             exercise(call, visitor, people)
-        upload = "/api/imports/" + client.checked("POST /api/imports")["id"]
-        call(f"POST {upload}/run", {"dry_run": True})
-        call("GET /api/events/export")
-        call("GET /api/events/verify")
-        call("POST /api/backup", {"passphrase": PASSWORD})
-    return times
+        for call, _, _ in sites:
+            call.connect()
+            call(f"POST /api/imports/{call('POST /api/imports')['id']}/run", {"dry_run": True})
+            call("GET /api/events/export")
+            call("GET /api/events/verify")
+            call("POST /api/backup", {"passphrase": PASSWORD})
+    return [call.times for call, _, _ in sites]
 
 
 @click.group()
@@ -183,8 +198,7 @@ def main() -> None:
 @click.option("--keep", type=click.Path(path_type=Path), help="Keep the large gallery here, for the next run.")
 def routes(people: int, rounds: int, keep: Path | None) -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        small = time_routes(Path(scratch, "small"), 100, rounds)
-        large = time_routes(keep or Path(scratch, "large"), people, rounds)
+        small, large = time_routes({Path(scratch, "small"): 100, keep or Path(scratch, "large"): people}, rounds)
     rows = []
     for route in small:
         few, many = (1000 * statistics.median(times[route]) for times in (small, large))

@@ -19,15 +19,15 @@ LEAST_ROLES = {
     "screen": "GET /api/screen",
     "viewer": """GET /api/session, DELETE /api/session, PUT /api/session/password, GET /api/people, GET /api/people/x,
         GET /api/people/x/templates, GET /api/schedules, GET /api/events, GET /api/events/stream, GET /api/door,
-        GET /api/door/live, GET /api/health, GET /api/health/latency, GET /api/openapi.json""",
+        GET /api/door/live, GET /api/health, GET /api/health/latency, GET /api/openapi.json, GET /api/fleet""",
     "operator": """POST /api/people, PATCH /api/people/x, POST /api/people/x/templates, POST /api/identify,
         DELETE /api/people/x/templates/x, POST /api/people/x/verify, PUT /api/schedules, DELETE /api/schedules,
         GET /api/imports, POST /api/imports, GET /api/imports/x, DELETE /api/imports/x, PUT /api/imports/x/files,
         POST /api/imports/x/run, GET /api/imports/x/outcomes, GET /api/imports/x/report, GET /api/events/export,
-        POST /api/door/unlock, PUT /api/door/mode""",
+        POST /api/door/unlock, PUT /api/door/mode, POST /api/fleet/requests/x, DELETE /api/fleet/requests/x""",
     "administrator": """DELETE /api/people/x, POST /api/people/x/export, GET /api/events/verify, POST /api/backup,
         GET /api/accounts, POST /api/accounts, PATCH /api/accounts/x, DELETE /api/accounts/x, GET /api/tokens,
-        POST /api/tokens, DELETE /api/tokens/x""",
+        POST /api/tokens, DELETE /api/tokens/x, PUT /api/fleet/groups, DELETE /api/fleet/doors/x""",
 }
 ROUTES = {tuple(route.split()): role for role, routes in LEAST_ROLES.items() for route in routes.split(",")}
 

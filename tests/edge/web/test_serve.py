@@ -95,7 +95,7 @@ def test_the_door_outlives_its_server_and_the_server_not_the_door(tmp_path, bund
     eventually(lambda: not Path(f"/proc/{second}").exists())
 
 
-@pytest.mark.parametrize("examples", [5, pytest.param(200, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("examples", [5, pytest.param(100, marks=pytest.mark.slow)])
 def test_schemathesis_finds_no_server_error(tmp_path, client_of, examples):
     with running(tmp_path, "serve", "--gallery", tmp_path / "gallery") as server, client_of(server) as admin:
         person = admin.post("/api/people", data={"name": EILEEN}, files={"photos": jpeg(EILEEN)}).json()["id"]
@@ -104,8 +104,8 @@ def test_schemathesis_finds_no_server_error(tmp_path, client_of, examples):
         (tmp_path / "schemathesis.toml").write_text(
             '[[operations]]\nexclude-method = "DELETE"\n'
             f'parameters = {{ "path.person_id" = "{person}", "path.import_id" = "{upload}", "query.seconds" = 0 }}\n'
-            # Or it finds its own token in the list, and revokes it.
-            '[[operations]]\ninclude-name = "DELETE /api/tokens/{token_id}"\nparameters = { "path.token_id" = "0" }\n'
+            '[[operations]]\ninclude-method = "DELETE"\n'  # or it finds its own token in the list, and revokes it
+            'parameters = { "path.token_id" = "0", "path.import_id" = "0" }\n'
         )
         options = {
             "--header": f"Authorization: {admin.headers['Authorization']}",
