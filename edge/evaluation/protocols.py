@@ -50,9 +50,12 @@ def matching(subjects: Subjects, dataset: Dataset) -> Iterator[Figure]:
 
 
 def at_the_door(
-    subjects: Subjects, dataset: Dataset, size: int, strangers: Sequence[Attempt] = (), distractors: Sequence[Path] = ()
+    subjects: Subjects, dataset: Dataset, size: int, others: Sequence[Attempt] = (), distractors: Sequence[Path] = ()
 ) -> Iterator[Figure]:
-    """Deal the people into galleries of `size`, filled up with distractors. Those left out are strangers to each."""
+    """Deal the people into galleries of `size`, filled up with distractors. Those left out are strangers to each.
+
+    `others` are attempts beyond the set's own probes.
+    """
     firsts = list({photo.person: photo for photo in reversed(dataset.references)}.values())
     probed = {photo.person for photos in dataset.probes.values() for photo in photos}
     random.Random(0).shuffle(firsts)
@@ -71,8 +74,8 @@ def at_the_door(
     for number in range(galleries):
         photos = firsts[number * size : (number + 1) * size]
         enrolled = dict(zip((photo.person for photo in photos), subjects.templates(_paths(photos)), strict=True))
-        outsiders = [attempt for attempt in (*attempts, *strangers) if attempt.person not in enrolled]
-        insiders = [attempt for attempt in attempts if attempt.person in enrolled]
+        outsiders = [attempt for attempt in (*attempts, *others) if attempt.person not in enrolled]
+        insiders = [attempt for attempt in (*attempts, *others) if attempt.person in enrolled]
         try_gallery(subjects.analyzer, enrolled, insiders + outsiders[number % stride :: stride], tally)
     yield from (Figure(condition, f"{measure}, {size:,} enrolled", rate) for measure, condition, rate in tally.rates())
 
