@@ -77,16 +77,18 @@ def revocation(folder, _):
             "erasure": lambda person: fleet.host.gallery.erase(person.id),
         }
         for name, revoke in revocations.items():
-            times = []
+            times, cpu = [], []
             for person in (people.pop() for _ in range(20)):
                 time.sleep(0.5)
-                began = time.monotonic()
+                began, cpu_before = time.monotonic(), time.process_time()
                 revoke(person)
                 for door in doors:
                     while (copy := door.gallery.person(person.id)) and not copy.suspended:
                         time.sleep(0.005)
                 times.append(1000 * (time.monotonic() - began))
+                cpu.append(1000 * (time.process_time() - cpu_before))
             print(f"{name} at 20 doors, 20 times: median {statistics.median(times):.0f} ms, worst {max(times):.0f} ms")
+            print(f"CPU of all 20 doors together: median {statistics.median(cpu):.0f} ms")
 
 
 def load(folder, count):

@@ -69,7 +69,7 @@ class Host:
             head,
             epoch=group.epoch,
             group_key=registry.group_key(group.id, group.epoch),
-            version=ledger.version_now(),
+            version=ledger.progress.version,
             digest=ledger.digest(group.id) if publisher.vouches_for(group.id) else None,
             feature_space=self._gallery.feature_space,
             events_taken=self._collector.taken(door.id, report.log),

@@ -45,18 +45,18 @@ class Ledger:
     def advance(self, **changes: object) -> None:
         self._registry.put(replace(self.progress, **changes))
 
-    def version_now(self) -> int:
-        """Microseconds, so that versions go on rising even after the registry and the server are both lost."""
-        return max(self.progress.version, time.time_ns() // 1000)
-
     def take_versions(self, count: int) -> range:
-        first = self.version_now() + 1
+        """Microseconds, so that versions go on rising even after the registry and the server are both lost."""
+        first = max(self.progress.version + 1, time.time_ns() // 1000)
         self.advance(version=first + count - 1)
         return range(first, first + count)
 
     def mark(self, items: Iterable[tuple[str, str]], due: int) -> None:
         """`items` are groups, each with an id."""
-        query = "INSERT INTO items (grp, id, due) VALUES (?, ?, ?) ON CONFLICT (id, grp) DO UPDATE SET due = max(due, excluded.due)"
+        query = (
+            "INSERT INTO items (grp, id, due) VALUES (?, ?, ?) "
+            "ON CONFLICT (id, grp) DO UPDATE SET due = max(due, excluded.due)"
+        )
         with self._registry.writing() as sql:
             sql.executemany(query, ((group, name, due) for group, name in items))
 

@@ -30,6 +30,7 @@ class Place(msgspec.Struct, frozen=True, kw_only=True):
     cursor: int = 0
     epoch: int = 0
     group_key: bytes = b""
+    covered: int = 0  # the last head's version: it accounted for every record up to that one
     reapply: bool = False  # the gallery was restored or changed trunk, so a version that it knows is applied again
 
 
@@ -108,8 +109,8 @@ class Mirror:
         with self._gallery.mirroring(ACTOR):
             self.check_unchanged()
             for item in strays:
-                self._apply(Item(item.id, "left", item.version + 1), b"")
-            self._save(replace(self.place, reapply=False))
+                self._apply(Item(item.id, "left", max(item.version, self.place.covered) + 1), b"")
+            self._save(replace(self.place, covered=max(self.place.covered, head.version), reapply=False))
             lease.write(self._gallery, Lease(self.place.generation, head.max_age_s, head.issued_at, head.nonce))
         self._seen = None
         return True
@@ -141,9 +142,10 @@ class Mirror:
 
     def _apply(self, item: Item, body: bytes) -> None:
         gallery, known = self._gallery, self._items.get(item.id)
-        if self._seen is not None:
+        is_new = item.version > max(known.version if known else 0, self.place.covered)
+        if self._seen is not None and (is_new or known):
             self._seen.add(item.id)
-        if known and item.version < known.version + (not self.place.reapply):
+        if not (is_new or (self.place.reapply and item == known)):
             return
         if item.kind == "schedules":
             self._put_schedules(msgpack.decode(body, type=list[Schedule]))

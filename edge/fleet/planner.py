@@ -21,30 +21,33 @@ class Surveyed(Record, frozen=True, kw_only=True):
     epoch: int
 
 
+def _surveyed(group: Group) -> Surveyed:
+    return Surveyed(id=group.id, admits=group.admits, epoch=group.epoch)
+
+
 class Planner:
     def __init__(self, registry: Registry, ledger: Ledger) -> None:
         self._registry, self._ledger, self._gallery = registry, ledger, registry.gallery
         self.groups: dict[str, Group] = {}
         self.doors: dict[str, Door] = {}
         self.edits, self._revision = -1, -1
-        self._surveys: dict[str, Iterator[None]] = {}
+        self._surveying: dict[str, Group] = {}
+        self._survey: Iterator[bool] = iter(())
 
     def is_current(self, group: str) -> bool:
         """Whether the server holds all that the gallery says of this group."""
         unread = self._gallery.revision() != self._revision or self._registry.edits() != self.edits
-        return not (unread or group in self._surveys or self._ledger.is_waiting(group))
+        return not (unread or group in self._surveying or self._ledger.is_waiting(group))
 
     def step(self) -> bool:
         """Do a bounded piece of work, and say whether there was any."""
         self.read_registry()
         changed = self._read_changes()
-        for group, survey in self._surveys.items():
-            try:
-                next(survey)
-            except StopIteration:
-                del self._surveys[group]
-            return True
-        return changed
+        if not self._surveying:
+            return changed
+        if not next(self._survey, False):
+            self._surveying = {}
+        return True
 
     def read_registry(self) -> None:
         if (edits := self._registry.edits()) == self.edits:
@@ -52,31 +55,34 @@ class Planner:
         with self._registry.database.transaction(write=False):
             self.groups = {group.id: group for group in self._registry.all(Group)}
             self.doors = {door.id: door for door in self._registry.all(Door)}
-        self._surveys = {}
-        for group in self.groups.values():
-            done = self._registry.get(Surveyed, group.id)
-            if done is None or (done.admits, done.epoch) != (group.admits, group.epoch):
-                self._surveys[group.id] = self._survey(group, done)
+        done = {group.id: group for group in self._registry.all(Surveyed)}
+        changed = {name: group for name, group in self.groups.items() if done.get(name) != _surveyed(group)}
+        if changed != self._surveying:
+            self._surveying, self._survey = changed, self._survey_groups(list(changed.values()), done)
         revoked = (door for door in self.doors.values() if door.revoked and door.group in self.groups)
         self._ledger.mark([(door.group, door.id) for door in revoked if not self._ledger.about(door.id)], URGENT)
         self.edits = edits
 
-    def _survey(self, group: Group, done: Surveyed | None) -> Iterator[None]:
+    def _survey_groups(self, groups: list[Group], done: dict[str, Surveyed]) -> Iterator[bool]:
+        """One pass over the gallery, a batch at a time, serves all the groups whose rule has changed."""
+        new_rules = [group for group in groups if group.id not in done or done[group.id].admits != group.admits]
         with self._registry.writing():
-            self._ledger.mark([(group.id, SCHEDULES)], URGENT)
-            if done and done.epoch != group.epoch:
-                self._ledger.mark_group(group.id)
-            # Until this survey ends, the ledger fits neither the old rule nor the new. No group admits ().
-            self._registry.put(Surveyed(id=group.id, admits=(), epoch=group.epoch))
-        people = self._gallery.people() if done is None or done.admits != group.admits else iter(())
+            for group in groups:
+                self._ledger.mark([(group.id, SCHEDULES)], URGENT)
+                if group.id in done and done[group.id].epoch != group.epoch:
+                    self._ledger.mark_group(group.id)
+                # Until the survey ends, the ledger fits neither the old rule nor the new. No group admits ().
+                self._registry.put(Surveyed(id=group.id, admits=(), epoch=group.epoch))
+        people = self._gallery.people() if new_rules else iter(())
         while batch := list(itertools.islice(people, BATCH)):
             with self._registry.writing():
                 for person in batch:
-                    rows = [row for row in self._ledger.about(person.id) if row.group == group.id]
-                    if (held := any(row.kind == "person" for row in rows)) != group.takes(person):
-                        self._ledger.mark([(group.id, person.id)], URGENT if held else BULK)
-            yield
-        self._registry.put(Surveyed(id=group.id, admits=group.admits, epoch=group.epoch))
+                    held = {row.group for row in self._ledger.about(person.id) if row.kind == "person"}
+                    for group in new_rules:
+                        if (group.id in held) != group.takes(person):
+                            self._ledger.mark([(group.id, person.id)], URGENT if group.id in held else BULK)
+            yield True
+        self._registry.put(*map(_surveyed, groups))
 
     def _read_changes(self) -> bool:
         gallery, ledger = self._gallery, self._ledger

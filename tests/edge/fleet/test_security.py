@@ -222,3 +222,39 @@ def test_a_client_of_another_fleet_is_refused(fleet):
     stranger = wire.Credentials(user=ours.user, servers=ours.servers, authority=ours.authority, certificate_and_key=pem)
     with pytest.raises(FleetError, match="no server took"):
         asyncio.run(bus.connect(stranger))
+
+
+def test_a_record_from_before_the_head_is_refused_by_a_door_that_never_saw_its_revocation(fleet):
+    ada, ledger = fleet.enrol("Ada"), Ledger(fleet.registry)
+    fleet.host.start()
+    until(lambda: [row.kind for row in ledger.about(ada.id)] == ["person"])
+    old = [message.data for message in fleet.stream()]
+    fleet.host.gallery.erase(ada.id)
+    until(lambda: ledger.about(ada.id)[0].kind == "erased" and not ledger.replaced(1))
+    stream, tombstone = subjects.roster_stream(fleet.group.id), ledger.about(ada.id)[0].seq
+    fleet.call(lambda client: client.jetstream().delete_msg(stream, tombstone))
+    in_step(fleet, door := fleet.door("new").start())
+    store(fleet, *old)
+    until(lambda: door.mirror.place.cursor == fleet.stream()[-1].seq)
+    assert not door.names()
+
+
+def test_a_door_drops_whom_the_host_and_the_server_have_both_forgotten(fleet, tmp_path):
+    host, door = fleet.host.start(), fleet.door("front").start()
+    fleet.enrol("Ada")
+    in_step(fleet, door)
+    host.stop()
+    shutil.copytree(host.folder, tmp_path / "copy")
+    host.start()
+    fleet.enrol("Bob")
+    in_step(fleet, door)
+    host.close()
+    fleet.registry.close()
+    fleet.servers[0].kill()
+    for lost in (host.folder, fleet.servers[0].folder / "data"):
+        shutil.rmtree(lost)
+    host.gallery = Gallery.open((tmp_path / "copy").rename(host.folder), key_file=host.key_file)
+    fleet.servers[0].start()
+    host.start()
+    in_step(fleet, door)
+    assert door.names() == {"Ada"}
