@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from export.adapt.splits import turns_of
 from export.faces import FaceSet
 from export.train.camera import Camera
-from export.train.loop import feed
+from export.train.loop import TrainingError, feed
 from export.train.networks import TrunkNet
 from export.train.objectives import CosFace, Distillation, distance, embed_all, matching_axes, principal_axes
 from export.train.run import Batch, Run
@@ -78,6 +78,8 @@ def trunk_loss(maps: Tensor, masks: Tensor | None, head: nn.Module, objective: n
 def _distillation(
     teacher: Teacher, faces: FaceSet, size: int, learned: Teacher | None, rng: np.random.Generator
 ) -> Distillation:
+    if len(faces) <= size:
+        raise TrainingError(f"{len(faces)} faces cannot fix the {size} axes that a teacher is read on; give thousands")
     sample = _rgb(faces, rng.permutation(len(faces))[:_AXIS_FACES])
     taught = embed_all(teacher, sample)
     centre = taught.mean(0)

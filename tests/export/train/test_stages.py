@@ -229,6 +229,7 @@ def test_bad_inputs_are_named(folder, labelled, tmp_path):
     detector = "detector", "--photos", tmp_path, "--scenes", folder / "scenes", *out
     shutil.copytree(folder / "faces/0", tmp_path / "one/person")
     assert "two people" in train("cosface", "--faces", tmp_path / "one", *out, code=2)
+    assert "6 faces cannot fix" in train("distil", "--faces", tmp_path / "one", "--teacher", onnx, *out, code=2)
     assert "not a whole checkpoint" in train("finetune", *faces, "--start", onnx, *out, code=2)
     assert "also an input" in train("distil", *faces, "--teacher", onnx, "--out", onnx, code=2)
     assert "holds a trunk; expected a detector" in train(*detector, "--start", labelled, code=2)
