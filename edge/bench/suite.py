@@ -135,7 +135,7 @@ class Suite:
 
 
 def _compare(timings: Mapping[str, Timing]) -> dict[str, Any]:
-    """`peer` is the fastest one."""
+    """`peer` is the fastest of those that found about as many faces as we did, if any did."""
     ours, peers = timings[OURS], {name: timing for name, timing in timings.items() if name != OURS}
     result: dict[str, Any] = {
         "ours_ms": ours.median_ms,
@@ -144,7 +144,7 @@ def _compare(timings: Mapping[str, Timing]) -> dict[str, Any]:
         "faces": ours.faces,
     }
     if peers:
-        fastest = min(peers, key=lambda name: peers[name].median_ms)
+        fastest = min(peers, key=lambda name: (peers[name].faces < 0.9 * ours.faces, peers[name].median_ms))
         result |= {"peer": fastest, "peer_ms": peers[fastest].median_ms}
         result["peers"] = {name: asdict(timing) for name, timing in peers.items()}
     return result

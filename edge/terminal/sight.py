@@ -12,7 +12,7 @@ from edge.vision.liveness import Liveness
 from edge.vision.quality import Flaw, Quality, QualityLimits, measure_quality
 
 # Stricter on yaw than enrolment: somebody who stops side-on to the door is not asking to come in.
-LIMITS = QualityLimits(max_yaw=40)
+LIMITS = QualityLimits(max_yaw=32)
 
 
 @dataclass(frozen=True, eq=False)
