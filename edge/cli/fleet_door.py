@@ -124,4 +124,4 @@ def door_status(gallery: "Gallery", as_json: bool) -> bool:
 
 def _require_extra() -> None:
     if importlib.util.find_spec("nats") is None:
-        raise ConfigError("a fleet needs the fleet extra: pip install 'facelatch[fleet]'")
+        raise ConfigError("a fleet needs the fleet extra: pip install '.[fleet]'")

@@ -15,7 +15,6 @@ from edge.bundle import Bundle
 from edge.cameras import open_camera
 from edge.errors import FacelatchError
 from edge.gallery.store import Gallery
-from edge.recognizer import Recognizer
 from edge.samples import portraits
 from edge.terminal.audit import AuditLog
 from edge.terminal.audit.reserve import RESERVE_BYTES
@@ -24,7 +23,7 @@ from edge.terminal.config import TerminalConfig
 from edge.terminal.doors.extras import require
 from edge.terminal.doors.osdp_store import load_key
 from edge.terminal.doors.settings import Line, read_secret
-from edge.terminal.policy import Policy
+from edge.terminal.policy import Policy, open_recognizer
 from edge.vision.analyzer import Analyzer
 
 Status = Literal["ok", "warning", "failed", "skipped"]
@@ -161,14 +160,7 @@ class Doctor:
         if self._gallery is None or not self._infers:
             yield Finding("skipped", "needs the gallery and a working back end")
             return
-        with Recognizer(
-            config.gallery,
-            bundle=config.bundle,
-            backend=config.backend,
-            key_file=config.key_file,
-            false_accept_rate=config.access.false_accept_rate,
-            threads=config.threads,
-        ) as recognizer:
+        with open_recognizer(config) as recognizer:
             policy = Policy(config, recognizer)
             cure = "add a liveness check with `facelatch-export liveness`"
             if problem := policy.problem():

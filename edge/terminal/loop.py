@@ -12,7 +12,6 @@ from edge.bundle.patterns import COMMON_PATTERNS
 from edge.cameras import Camera, CameraError, Frame, open_camera
 from edge.errors import ConfigError
 from edge.gallery.thresholds import Verdict
-from edge.recognizer import Recognizer
 from edge.terminal.audit import AuditLog
 from edge.terminal.clock import Clock, TimeSource
 from edge.terminal.config import TerminalConfig
@@ -23,7 +22,7 @@ from edge.terminal.gate import Gate
 from edge.terminal.housekeeping import Housekeeping
 from edge.terminal.journal import Journal, Listener
 from edge.terminal.metrics import Metrics, MetricsServer
-from edge.terminal.policy import Policy
+from edge.terminal.policy import Policy, open_recognizer
 from edge.terminal.screen import Message, Screen
 from edge.terminal.systemd import ServiceManager
 from edge.terminal.visits import Visits
@@ -75,7 +74,7 @@ class Terminal:
         if config.doors.relay:  # a crash may have left it energised, and what follows is slow and may fail
             force_locked(config.doors.relay)
         with ExitStack() as resources:
-            self.recognizer = resources.enter_context(self._open_recognizer())
+            self.recognizer = resources.enter_context(open_recognizer(config))
             policy = Policy(config, self.recognizer)
             if problem := policy.problem():
                 raise ConfigError(problem)
@@ -220,17 +219,6 @@ class Terminal:
         self.metrics.count(event)
         if event.type == "granted" and event.frame is not None:
             self.metrics.time("decision", time.monotonic() - self._captured_at)
-
-    def _open_recognizer(self) -> Recognizer:
-        config = self.config
-        return Recognizer(
-            config.gallery,
-            bundle=config.bundle,
-            backend=config.backend,
-            key_file=config.key_file,
-            false_accept_rate=config.access.false_accept_rate,
-            threads=config.threads,
-        )
 
     def _warm_up(self) -> None:
         """Build the common indexes now, not while the first visitor's frame goes stale."""

@@ -28,6 +28,17 @@ def is_masked(pattern: int) -> bool:
     return (pattern & MOUTH).bit_count() >= 2
 
 
+def open_recognizer(config: TerminalConfig) -> Recognizer:
+    return Recognizer(
+        config.gallery,
+        bundle=config.bundle,
+        backend=config.backend,
+        key_file=config.key_file,
+        false_accept_rate=config.access.false_accept_rate,
+        threads=config.threads,
+    )
+
+
 class Policy:
     def __init__(self, config: TerminalConfig, recognizer: Recognizer) -> None:
         self._config, self._recognizer = config, recognizer

@@ -27,7 +27,7 @@ class Setup(msgspec.Struct, frozen=True, kw_only=True):
 
 def check_installed() -> None:
     if missing := [name for name in _PACKAGES if importlib.util.find_spec(name) is None]:
-        raise ConfigError(f"the web server needs {missing[0]}; run `pip install 'facelatch[web]'`")
+        raise ConfigError(f"the web server needs {missing[0]}; run `pip install '.[web]'`")
 
 
 def listen(settings: WebSettings) -> socket.socket:

@@ -10,4 +10,4 @@ def require(module: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise DoorError(f"cannot import {module} ({error}); run: pip install 'facelatch[doors]'") from error
+        raise DoorError(f"cannot import {module} ({error}); run: pip install '.[doors]'") from error

@@ -76,7 +76,7 @@ class Lines:
 def _gpiod() -> Any:
     gpiod = require("gpiod")
     if not hasattr(gpiod, "request_lines"):  # Ubuntu's python3-libgpiod is 1.x, an unrelated API
-        raise DoorError("this gpiod is version 1, and version 2 is needed; run: pip install 'facelatch[doors]'")
+        raise DoorError("this gpiod is version 1, and version 2 is needed; run: pip install '.[doors]'")
     return gpiod
 
 
