@@ -17,7 +17,7 @@ from export.occluders import Occluders, paste, surfaces
 
 NEIGHBOUR_CHANCE = 0.3
 WORN = ("mask", "mask", "scarf", "sunglasses", "sunglasses", "object", "side")
-WORN_PAIRS = 5  # times those of a block; a worn occluder teaches every block that it covers
+WORN_PAIRS = 7  # times those of a block; a worn occluder teaches every block that it covers
 _CHUNK = 64
 
 

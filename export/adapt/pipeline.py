@@ -59,7 +59,7 @@ def adapt(parts: Parts, source: ModelProto, out: Path, settings: Settings, say: 
         if tests.strangers:
             crowd = Crowd.of(tests.strangers, load_strangers(tests.strangers, analyzer, Crowd.LARGEST))
 
-        learned = study(analyzer, trunk, splits, spare, budget, settings.device, rng, say)
+        learned = study(analyzer, trunk, splits, spare, budget, settings.device, settings.seed, say)
         say(_verdict(learned))
         parts = replace(parts, trunk=replace(trunk, head=learned.head), keep=learned.choice.keep)
         name = (settings.strangers or settings.faces).resolve().name

@@ -19,12 +19,12 @@ MOST_PHOTOS_A_PERSON = 10  # held out; one much photographed person must not dec
 class Budget:
     """How much work to do. The defaults suit two CPU cores."""
 
-    training_faces: int = 1800
-    pairs: int = 400  # for each block
-    steps: int = 100  # for each mask generator
-    validation_faces: int = 1200
-    report_faces: int = 800
-    calibration_faces: int = 1700  # over a million pairs, which supports 10,000 templates
+    training_faces: int = 1600
+    pairs: int = 200  # for each block
+    steps: int = 60  # for each mask generator
+    validation_faces: int = 900
+    report_faces: int = 500
+    calibration_faces: int = 1520  # over a million pairs, which supports 10,000 templates
 
     def times(self, effort: float) -> "Budget":
         return Budget(**{name: max(round(value * effort), 1) for name, value in vars(self).items()})

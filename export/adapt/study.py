@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from numpy.random import Generator
 from numpy.typing import NDArray
 
 from edge.bundle.patterns import BLOCKS
 from edge.vision.analyzer import Analyzer
 from edge.vision.embedding import MaskedHead
 from export.adapt.choice import Choice, Validation, choose
+from export.adapt.fitting import fit_together
 from export.adapt.pairs import Pairs, block_pairs, maps_of, worn_pairs
 from export.adapt.splits import Budget, Splits
 from export.adapt.statistics import least_moved, median_change, refitted_heads
@@ -21,8 +21,10 @@ from export.dictionary import binarise
 from export.graphs.trunk import Trunk
 from export.whitening import whitening
 
-MOVED, PDSN, LABEL_FREE, NO_DIFFERENCE = "least moved", "PDSN", "PDSN, label-free", "PDSN, no difference loss"
+MOVED, FITTED = "least moved", "fitted together"
+PDSN, LABEL_FREE, NO_DIFFERENCE = "PDSN", "PDSN, label-free", "PDSN, no difference loss"
 BATCH, PEAK_RATE = 32, 1e-2
+FITTING_STEPS = 3  # times a generator's
 RIDGES = (0.3, 1, 3, 10)
 PROVISIONAL_DISCARD = 0.1  # whitening looks at masked faces too, and comes before the ratio is known
 
@@ -45,18 +47,19 @@ def study(
     spare: NDArray[np.uint8],
     budget: Budget,
     device: str,
-    rng: Generator,
+    seed: int,
     say: Callable[[str], None],
 ) -> Study:
     """`spare` holds more faces to whiten on, with no labels."""
+    rng = np.random.default_rng([seed, 1])
     bare = maps_of(analyzer, splits.training.crops, "Describing training faces")
     worn = worn_pairs(analyzer, splits.training, bare, budget.pairs, rng)
     blocks = block_pairs(analyzer, splits.training, bare, budget.pairs, rng)
-    means, change = {MOVED: least_moved(worn)}, np.stack([median_change(blocks, block) for block in range(BLOCKS)])
+    means, change = {MOVED: least_moved(blocks)}, np.stack([median_change(blocks, block) for block in range(BLOCKS)])
     if importlib.util.find_spec("torch"):
-        means |= _learn(blocks, trunk, budget, device, int(rng.integers(2**31)), say)
+        means |= _learn(blocks, trunk, budget, device, seed, say)
     else:
-        say(f'PyTorch is not installed, so "{MOVED}" is the only method; the `train` extra adds the paper\'s')
+        say("PyTorch is not installed, so PDSN's generators are left out; the `train` extra adds them")
     del blocks
 
     validation, heads = Validation.of(analyzer, splits.validation, rng), {"own": trunk.head}
@@ -68,6 +71,7 @@ def study(
         heads["whitened"] = (whitened / np.abs(whitened).max()).astype(np.float16).astype(np.float32)
     errors = {name: validation.overall(head, provisional.keep) for name, head in heads.items()}
     best = min(errors, key=errors.__getitem__)
+    means[FITTED] = fit_together(worn, heads[best], means[MOVED], FITTING_STEPS * budget.steps, rng)
     choice = choose(validation, heads[best], means)
     augmented = min(refitted_heads(worn, heads[best], RIDGES), key=lambda head: validation.overall(head, None))
     return Study(means, choice, heads[best], best == "whitened", errors, augmented, change)

@@ -130,7 +130,8 @@ def at_supported_opset(model: ModelProto) -> ModelProto:
     replace_all(model.opset_import, [helper.make_opsetid("", min(version, OPSET))])
     try:
         if version < LOWEST_OPSET:
-            model = version_converter.convert_version(model, OPSET)
+            model, outputs = version_converter.convert_version(model, OPSET), model.graph.output
+            replace_all(model.graph.output, outputs)  # the converter writes in the sizes that it infers
         elif version > OPSET:  # ONNX's own converter refuses most steps down, even for operators that never changed
             weights = weights_of(model)
             for node in model.graph.node:

@@ -16,7 +16,7 @@ from export.train.loop import Plan, fit
 
 SCALE, MARGIN = 30, 0.35  # CosFace's
 WIDEST_DENSE_MAP = 128  # channels; on wider maps the paper's dense convolution would cost more than the trunk
-GROUP_CHANNELS = 16
+GROUP_CHANNELS = 8
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,13 @@ def save_trunk(path, mean=127.5, std=127.5):
     return path
 
 
+@pytest.fixture(scope="module", autouse=True)
+def few_occluders():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("export.covering.DRAWN_OF_EACH_KIND", 40)
+        yield
+
+
 @pytest.fixture(scope="session")
 def make_trunk():
     return save_trunk

@@ -35,10 +35,10 @@ def save_fcn(path):
 def given(tmp_path_factory, make_trunk, photos):
     folder = tmp_path_factory.mktemp("given")
     for number, photo in enumerate(photos):
-        places = [f"faces/{number // 3}", *([f"strangers/{NAME}{number % 2}"] if number % 3 == 0 else [])]
-        for place in places:
+        stranger = {f"strangers/{NAME}{number % 2}": photo[::-1]} if number % 3 == 0 else {}
+        for place, face in {f"faces/{number // 3}": photo, **stranger}.items():
             (folder / place).mkdir(parents=True, exist_ok=True)
-            cv2.imwrite(str(folder / place / f"{number}.png"), photo)
+            cv2.imwrite(str(folder / place / f"{number}.png"), face)
     save_fcn(folder / "fcn.onnx")
     return folder, ["--trunk", make_trunk(folder / "trunk.onnx"), "--fcn", folder / "fcn.onnx", "--no-int8"]
 

@@ -7,12 +7,14 @@ from edge.bundle.patterns import CLEAR, EYES, MOUTH
 from edge.evaluation.metrics import MISSED
 from edge.vision.embedding import unit
 from export.adapt.choice import Validation, choose
+from export.adapt.fitting import MARGIN, SCALE, fit_together, mask_slope
 from export.adapt.pairs import block_pairs, maps_of, worn_pairs
 from export.adapt.presets import checked_trunk
 from export.adapt.splits import Budget, split_people
 from export.adapt.statistics import least_moved, median_change, refitted_heads
 from export.adapt.trials import UNCOVER, Bank, Trial
 from export.assembly import Parts, analyzer_of, draft
+from export.dictionary import binarise
 from export.errors import ExportError
 from export.faces import FaceSet
 from export.graphs.trunk import import_trunk, load_trunk
@@ -71,6 +73,26 @@ def test_the_generators_learn_what_each_block_corrupts(blocks, trunk, tmp_path, 
     plan, cpu = Plan(40, 16, peak_rate=0.03), torch.device("cpu")
     means = pdsn.learn_mean_masks(blocks, trunk.head, (6, 7, 7), getattr(pdsn, objective), plan, cpu, tmp_path / "g.pt")
     assert_finds_each_block(means)
+
+
+def test_the_slope_is_that_of_the_loss():
+    rng, people = np.random.default_rng(0), np.arange(4)
+    maps, head, mask, way = rng.normal(size=(8, 10)), rng.normal(size=(11, 5)), rng.random(10), rng.normal(size=10)
+
+    def loss(mask):
+        probes, enrolled = np.split(unit((maps * mask) @ head[:-1] + head[-1]), 2)
+        logits = SCALE * (probes @ enrolled.T - MARGIN * np.eye(4))
+        return (np.log(np.exp(logits).sum(1)) - logits.diagonal()).sum()
+
+    measured = (loss(mask + 1e-6 * way) - loss(mask - 1e-6 * way)) / 2e-6
+    assert mask_slope(maps, mask, head, people) @ way == pytest.approx(measured, rel=1e-4)
+
+
+def test_fitting_together_learns_from_a_random_start(validation, trunk, worn):
+    start = np.random.default_rng(0).random((9, 294), np.float32)
+    fitted = fit_together(worn, trunk.head, start, 400, np.random.default_rng(0))
+    before, after = (validation.overall(trunk.head, binarise(means, 0.1)) for means in (start, fitted))
+    assert after < 0.8 * min(before, validation.overall(trunk.head, None))
 
 
 def test_good_masks_are_chosen_over_bad_ones(validation, trunk, worn):

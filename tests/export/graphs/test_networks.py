@@ -17,6 +17,7 @@ PORTRAIT = cv2.resize(portraits()["Eileen Collins"], (640, 640))
 def detector_of(path, canvases=CANVASES):
     network, settings = import_detector(path)
     assert 13 <= network.model.opset_import[0].version <= 17
+    assert not any(side.dim_value for side in network.model.graph.output[0].type.tensor_type.shape.dim)
     return Detector(CpuRunner(float_graph(network.model, network.preprocessing)), settings, canvases)
 
 
