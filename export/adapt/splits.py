@@ -32,7 +32,7 @@ class Budget:
 
 @dataclass(frozen=True, eq=False)
 class Splits:
-    """The first three share no person. Calibration needs only impostors, and takes the photos not learned from."""
+    """The first three share no person. Calibration takes everybody's last photo, then those not learned from."""
 
     training: FaceSet
     validation: FaceSet
@@ -55,7 +55,8 @@ def split_people(faces: FaceSet, budget: Budget, rng: Generator) -> Splits:
 
     rest = np.flatnonzero(~np.isin(faces.people, repeated[: 2 * held]))
     training = rest[np.argsort(turns[rest], kind="stable")[: budget.training_faces]]
-    calibration = np.lexsort((turns, np.isin(np.arange(len(faces)), training)))[: budget.calibration_faces]
+    is_last, learned = np.r_[turns[1:] == 0, True], np.isin(np.arange(len(faces)), training)
+    calibration = np.lexsort((turns, learned, ~is_last))[: budget.calibration_faces]
     return Splits(
         training=faces[training],
         validation=held_out(repeated[:held], budget.validation_faces),

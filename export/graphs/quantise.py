@@ -14,7 +14,7 @@ from onnxruntime import quantization
 from export.graphs.int8_layout import fold_pools, read_pixels, round_weights
 from export.graphs.rectifiers import without_prelu
 from export.graphs.rounding import with_rounded_weights
-from export.graphs.surgery import Preprocessing, feed_from_image
+from export.graphs.surgery import Preprocessing, feed_from_image, float_graph
 
 
 def _normalised(pictures: NDArray[np.uint8], preprocessing: Preprocessing) -> NDArray[np.float32]:
@@ -61,6 +61,8 @@ def int8_graph(network: ModelProto, preprocessing: Preprocessing, batches: Itera
             logging.disable(logging.NOTSET)
         model = onnx.load(path)
     quantiser = next(node for node in model.graph.node if "normalised" in node.input)
+    if quantiser.op_type != "QuantizeLinear":  # its first layer stays in float, so it takes the usual input
+        return float_graph(model, preprocessing)
     model.graph.node.remove(quantiser)
     return feed_from_image(model, read_pixels(model, quantiser.output[0])).SerializeToString()
 

@@ -147,6 +147,7 @@ def test_no_person_is_in_two_splits(photos_each, seed):
     splits = split_people(faces, Budget(), np.random.default_rng(seed))
     sets = [set(part.people) for part in (splits.training, splits.validation, splits.report)]
     assert min(map(len, sets)) >= 20
+    assert len(set(split_people(faces, Budget().times(0.1), np.random.default_rng(seed)).calibration.people)) >= 150
     assert len(set.union(*sets)) == sum(map(len, sets))
 
 

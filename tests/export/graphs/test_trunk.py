@@ -12,6 +12,7 @@ from onnx import TensorProto, helper, numpy_helper
 from edge.backends.cpu import CpuRunner
 from export.errors import ExportError
 from export.graphs import simplify
+from export.graphs.quantise import int8_graph
 from export.graphs.surgery import float_graph, load_network
 from export.graphs.trunk import import_trunk, split_trunk
 
@@ -114,6 +115,16 @@ def test_the_papers_narrow_crop_is_the_middle_of_ours():
     trunk = split_trunk(model)
     assert trunk.map_shape == (8, 7, 6)
     assert_same(trunk, model, np.ascontiguousarray(PLANES[..., 8:104]))
+
+
+@pytest.mark.parametrize(("width", "more_layers"), [(112, 0), (96, 0), (96, 1)])
+def test_narrow_and_shallow_trunks_quantise(width, more_layers):
+    chain = Chain(width=width)
+    for _ in range(more_layers):
+        chain.then("Conv", (8, 8, 1, 1))
+    trunk = split_trunk(chain.linear(8 * 7 * width // 16).model())
+    found = CpuRunner(int8_graph(trunk.network, trunk.preprocessing, [PICTURES])).run(PICTURES)
+    assert np.corrcoef((found @ trunk.head[:-1] + trunk.head[-1]).ravel(), embeddings_of(trunk).ravel())[0, 1] > 0.99
 
 
 def test_another_size_is_refused():
