@@ -41,7 +41,7 @@ class OpenCvPair:
             if faces is None:
                 return 0
             embeddings = np.vstack([self._trunk.feature(self._trunk.alignCrop(frame, face / scale)) for face in faces])
-            return len(_nearest(gallery, embeddings))
+            return len(_nearest(gallery, np.asarray(embeddings, np.float32)))
 
         return run
 

@@ -1,7 +1,7 @@
 """Runs the cases against a real gallery that grows as they need."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -115,7 +115,7 @@ class Suite:
         options |= {"bundle": settings.bundle or "", "precision": settings.precision or ""}
         identify = ["identify", photo, *(f"--{name}={value}" for name, value in options.items() if value)]
 
-        def run(arguments: list[object]) -> int:
+        def run(arguments: Sequence[object]) -> int:
             peaks.append(run_command(arguments))
             return case.faces
 

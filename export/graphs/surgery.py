@@ -107,7 +107,7 @@ def to_bgr(model: ModelProto, preprocessing: Preprocessing) -> ModelProto:
     model = copy_of(model)
     graph = model.graph
     rename(model, graph.input[0].name, "normalised")
-    sides = ["batch", 3, "height", "width"]
+    sides: list[str | int] = ["batch", 3, "height", "width"]
     replace_all(graph.input, [helper.make_tensor_value_info("normalised", TensorProto.FLOAT, sides)])
     if preprocessing.channels == "BGR":
         return model
@@ -128,7 +128,7 @@ def feed_from_image(model: ModelProto, nodes: list[NodeProto]) -> ModelProto:
     """Put `nodes` in front, and make the bundle's uint8 `image` the input."""
     graph = model.graph
     replace_all(graph.node, [*nodes, *graph.node])
-    sides = ["batch", "height", "width", 3]
+    sides: list[str | int] = ["batch", "height", "width", 3]
     replace_all(graph.input, [helper.make_tensor_value_info("image", TensorProto.UINT8, sides)])
     onnx.checker.check_model(prune(model))
     return model
