@@ -14,7 +14,7 @@ Shapes = NDArray[np.complex64]  # (..., 68)
 POINTS = 68
 SIDE = 160  # of the patch that a face is searched in: the aligned face, with room for the jaw
 EYES = np.arange(36, 48).reshape(2, 6)
-NOSE_TIP, MOUTH_CORNERS = 30, (48, 54)
+NOSE_TIP, NOSE_BASE, MOUTH_CORNERS = 30, 33, [48, 54]
 SHUT_BELOW = 0.2  # of an eye's height over its width
 MIRRORED = np.r_[
     16:-1:-1, 26:16:-1, 27:31, 35:30:-1, 45:41:-1, 47, 46, 39:35:-1, 41, 40, 54:47:-1, 59:54:-1, 64:59:-1, 67:64:-1
@@ -32,9 +32,9 @@ def as_points(shapes: Shapes) -> NDArray[np.float32]:
 
 def cut_patch(picture: NDArray[np.uint8], landmarks: NDArray[np.float32]) -> NDArray[np.uint8]:
     """The upright grey patch around a detection's five points."""
-    patch = np.empty((SIDE, SIDE, 3), np.uint8)
-    align(picture, landmarks, out=patch)
-    return np.asarray(cv2.cvtColor(patch, cv2.COLOR_BGR2GRAY), np.uint8)
+    patch = np.empty((SIDE, SIDE), np.uint8)
+    align(np.asarray(cv2.cvtColor(picture, cv2.COLOR_BGR2GRAY), np.uint8), landmarks, out=patch)
+    return patch
 
 
 def into_patch(shape: Shapes, landmarks: NDArray[np.float32]) -> Shapes:
@@ -67,7 +67,8 @@ def errors(found: Shapes, true: Shapes) -> NDArray[np.float32]:
 
 def five_points(shape: Shapes) -> NDArray[np.float32]:
     """The points that alignment and the quality gate's head pose take."""
-    return as_points(np.concatenate([pupils(shape), shape[[NOSE_TIP, *MOUTH_CORNERS]]]))
+    nose = (3 * shape[[NOSE_TIP]] + shape[[NOSE_BASE]]) / 4  # as the detector has it; the tip reads as looking up
+    return as_points(np.concatenate([pupils(shape), nose, shape[MOUTH_CORNERS]]))
 
 
 def eye_openness(shapes: Shapes) -> NDArray[np.float32]:
