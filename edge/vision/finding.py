@@ -20,13 +20,8 @@ TILE_OVERLAP = 64
 
 def find_in_frame(detector: Detector, frame: NDArray[np.uint8]) -> list[Detection]:
     canvas, scale = detector.fit(frame)
-    faces = detector.scan(frame, canvas, scale)
-    for index, face in enumerate(faces):
-        # Worth a second pass only where the frame has the pixels to recognise a face that the canvas saw poorly.
-        is_rough = face.side * scale < ROUGH_BELOW and face.side >= PRECISE_SIDES[0]
-        if is_rough and (landmarks := detector.look_closer(frame, face.landmarks)) is not None:
-            faces[index] = replace(face, landmarks=landmarks)
-    return faces
+    checked = (_check_if_rough(detector, frame, face, scale) for face in detector.scan(frame, canvas, scale))
+    return [face for face in checked if face is not None]
 
 
 def find_in_photo(detector: Detector, photo: NDArray[np.uint8]) -> list[Detection]:
@@ -38,6 +33,17 @@ def find_in_photo(detector: Detector, photo: NDArray[np.uint8]) -> list[Detectio
         faces = distinct(faces + _in_tiles(detector, photo, min(scale * TILE_ZOOM, 1)))
     refined = (_refine(detector, photo, face, _is_precise(face, scale)) for face in faces)
     return [face for face in refined if face is not None]
+
+
+def _check_if_rough(detector: Detector, frame: NDArray[np.uint8], face: Detection, scale: float) -> Detection | None:
+    """A second pass only for a face that the canvas saw poorly: to confirm it, or to use the frame's own pixels."""
+    is_doubtful = face.confidence < SURE
+    if face.side * scale >= ROUGH_BELOW or not (is_doubtful or face.side >= PRECISE_SIDES[0]):
+        return face
+    landmarks = detector.look_closer(frame, face.landmarks, min_score=SURE if is_doubtful else 0)
+    if landmarks is None:
+        return None if is_doubtful else face
+    return replace(face, landmarks=landmarks)
 
 
 def _is_precise(face: Detection, scale: float) -> bool:
