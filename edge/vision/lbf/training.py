@@ -29,7 +29,7 @@ class Settings:
     bag: int = 4000  # samples that a tree sees
     starts: int = 10  # first guesses for each face and for its mirror image
     radii: tuple[float, ...] = (0.1, 0.15, 0.22, 0.33, 0.5)  # in distances between the pupils
-    ridge: float = 200.0  # for each start
+    ridge: float = 2000.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,11 +65,7 @@ def train(patches: NDArray[np.uint8], true: Shapes, settings: Settings, rng: Gen
         radius = min(settings.radii, key=lambda radius: _trial_error(known, unseen, radius * unit, settings))
         forest = _grow_forest(samples, np.arange(POINTS), radius * unit, settings, rng)
         features = forest.features(samples.leaves(forest))
-        stages.append(
-            Stage(
-                radius, forest, _regress(features, samples.targets.view(np.float32), settings.ridge * settings.starts)
-            )
-        )
+        stages.append(Stage(radius, forest, _regress(features, samples.targets.view(np.float32), settings.ridge)))
     return Cascade(mean, stages)
 
 

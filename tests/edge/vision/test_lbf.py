@@ -9,7 +9,7 @@ from edge.vision.lbf.cascade import Cascade
 from edge.vision.lbf.training import Settings, _grow_tree, train
 
 pytestmark = pytest.mark.companions
-QUICK = Settings(stages=2, trees=1, depth=3, candidates=40, bag=200, starts=4, radii=(0.002, 0.4), ridge=2)
+QUICK = Settings(stages=2, trees=1, depth=3, candidates=40, bag=200, starts=4, radii=(0.002, 0.4), ridge=8)
 
 
 def blobs(count, rng):
