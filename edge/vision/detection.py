@@ -101,10 +101,9 @@ class Detector:
 
 
 def shrink(picture: NDArray[np.uint8], width: int, height: int) -> NDArray[np.uint8]:
-    """Resize without much aliasing. A bilinear halving is an exact average, and far quicker than INTER_AREA."""
-    while picture.shape[1] > 2 * width:
-        doublings = min(int(math.log2((picture.shape[1] - 1) / width)), 2)
-        picture = np.asarray(cv2.resize(picture, (width << doublings, height << doublings)), np.uint8)
+    """Resize with up to sixteen samples a pixel. Two bilinear steps are far quicker than INTER_AREA."""
+    if picture.shape[1] > 2 * width:
+        picture = np.asarray(cv2.resize(picture, (2 * width, 2 * height)), np.uint8)
     return np.asarray(cv2.resize(picture, (width, height)), np.uint8)
 
 
