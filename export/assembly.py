@@ -49,6 +49,7 @@ class Parts:
     name: str
     trunk: Trunk
     keep: NDArray[np.bool_]
+    fill: NDArray[np.float32] | None = None
     detector: tuple[Network, DetectorSettings] | None = None
     occlusion: Network | None = None
     sources: dict[str, str] = field(default_factory=dict)  # by stage
@@ -104,7 +105,9 @@ def draft(parts: Parts, folder: Path) -> Bundle:
         stages[name] = starter.manifest.stages[name]
         files |= {file: starter.read(file) for file in stages[name].graphs.values()}
     files[HEAD_FILE] = encode_head(compact(trunk.head))
-    files[MASK_FILE] = MaskDictionary(parts.keep, trunk.map_shape, BlockGeometry(), trunk.feature_space).to_bytes()
+    files[MASK_FILE] = MaskDictionary(
+        parts.keep, trunk.map_shape, BlockGeometry(), trunk.feature_space, parts.fill
+    ).to_bytes()
     manifest = Manifest(
         format=FORMAT,
         name=parts.name,

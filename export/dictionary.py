@@ -8,23 +8,25 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from edge.bundle.masks import MaskDictionary
+from edge.bundle.masks import BlockGeometry, MaskDictionary
 from edge.bundle.patterns import BLOCKS
 from export.errors import ExportError
 
 AUTHORS_FILE = "mean_mask.txt"
 
 
-def read_keep(
+def read_masks(
     path: Path, map_shape: tuple[int, int, int], feature_space: str, discard: float | Sequence[float]
-) -> NDArray[np.bool_]:
+) -> MaskDictionary:
     """Mean masks are binarised at `discard`; another bundle's mask file is binary already."""
     if path.suffix != ".bin":
-        return binarise(read_mean_masks(path, map_shape), discard)
+        return MaskDictionary(
+            binarise(read_mean_masks(path, map_shape), discard), map_shape, BlockGeometry(), feature_space
+        )
     masks = MaskDictionary.from_bytes(path.read_bytes())
     if masks.trunk_hash != feature_space:
         raise ExportError(f"{path} was learned for another trunk, or with another --preset")
-    return masks.keep
+    return masks
 
 
 def read_mean_masks(path: Path, map_shape: tuple[int, int, int]) -> NDArray[np.floating]:

@@ -39,6 +39,7 @@ class MaskDictionary:
     map_shape: tuple[int, int, int]
     geometry: BlockGeometry
     trunk_hash: str  # the feature space that these masks were learned in
+    fill: NDArray[np.float32] | None = None  # (map elements,) what a dropped element becomes, if not zero
 
     def compose(self, pattern: int) -> NDArray[np.bool_]:
         """AND the masks of the covered blocks; with none covered, everything is kept."""
@@ -48,6 +49,7 @@ class MaskDictionary:
         trunk_hash = bytes.fromhex(self.trunk_hash)
         body = HEADER.pack(MAGIC, VERSION, BLOCKS, *self.map_shape, *astuple(self.geometry), trunk_hash)
         body += np.packbits(self.keep, axis=1).tobytes()
+        body += b"" if self.fill is None else self.fill.astype("<f4").tobytes()
         return body + hashlib.sha256(body).digest()
 
     @classmethod
@@ -61,8 +63,11 @@ class MaskDictionary:
         if version != VERSION:
             raise BundleError(f"the mask file has format {version}, and this release reads format {VERSION}")
         elements = channels * rows * columns
-        packed = np.frombuffer(body, np.uint8, offset=HEADER.size)
-        if blocks != BLOCKS or packed.size != BLOCKS * math.ceil(elements / 8):
+        packed, rest = np.split(
+            np.frombuffer(body, np.uint8, offset=HEADER.size), [size := BLOCKS * math.ceil(elements / 8)]
+        )
+        if blocks != BLOCKS or packed.size != size or rest.size not in (0, 4 * elements):
             raise BundleError(f"the mask file does not hold {BLOCKS} masks of {elements} elements")
         keep = np.unpackbits(packed.reshape(BLOCKS, -1), axis=1, count=elements).astype(bool)
-        return cls(keep, (channels, rows, columns), BlockGeometry(left, top, side), trunk_hash.hex())
+        fill = np.frombuffer(rest.tobytes(), "<f4") if rest.size else None
+        return cls(keep, (channels, rows, columns), BlockGeometry(left, top, side), trunk_hash.hex(), fill)

@@ -24,7 +24,8 @@ class MaskedHead:
     """Threads may share one."""
 
     def __init__(self, head: NDArray[np.float32], masks: MaskDictionary) -> None:
-        self._weights, self._bias, self._masks = head[:-1], head[-1], masks
+        self._weights, self._masks = head[:-1], masks
+        self._biases = {CLEAR: head[-1]}
         self._kept: OrderedDict[int, tuple[NDArray[np.intp], NDArray[np.float32]]] = OrderedDict()
         self._lock = threading.Lock()
 
@@ -43,8 +44,17 @@ class MaskedHead:
         kept, weights = (maps, self._weights) if pattern == CLEAR else self._masked(maps, pattern)
         with np.errstate(invalid="ignore"):
             if kept.ndim == 2 and 1 < len(kept) <= _FEW_MAPS:
-                return np.stack([one @ weights for one in kept]) + self._bias
-            return kept @ weights + self._bias
+                return np.stack([one @ weights for one in kept]) + self._bias(pattern)
+            return kept @ weights + self._bias(pattern)
+
+    def _bias(self, pattern: int) -> NDArray[np.float32]:
+        """What the dropped elements are filled with is the same for every face, so it joins the bias."""
+        if self._masks.fill is None:
+            return self._biases[CLEAR]
+        if pattern not in self._biases:
+            filled = np.where(self._masks.compose(pattern), np.float32(0), self._masks.fill)
+            self._biases[pattern] = self._biases[CLEAR] + filled @ self._weights
+        return self._biases[pattern]
 
     def _masked(self, maps: NDArray[np.float32], pattern: int) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         """A product's cost is in reading the weights, so recent patterns keep a copy of the rows that they use."""

@@ -12,6 +12,7 @@ from edge.bundle import Bundle
 from edge.bundle.patterns import CLEAR
 from edge.vision.analyzer import Analyzer
 from edge.vision.occlusion import covered_patterns
+from export.adapt.centring import Centred, mean_map, shifted
 from export.adapt.presets import checked_trunk
 from export.adapt.splits import Budget, split_people, turns_of
 from export.adapt.study import Study, study
@@ -59,14 +60,18 @@ def adapt(parts: Parts, source: ModelProto, out: Path, settings: Settings, say: 
         if tests.strangers:
             crowd = Crowd.of(tests.strangers, load_strangers(tests.strangers, analyzer, Crowd.LARGEST))
 
-        learned = study(analyzer, trunk, splits, spare, budget, settings.device, settings.seed, say)
+        mean = mean_map(analyzer, splits.training.crops)
+        centred = replace(trunk, head=shifted(trunk.head, mean))
+        learned = study(Centred(analyzer, mean), centred, splits, spare, budget, settings.device, settings.seed, say)
         say(_verdict(learned))
-        parts = replace(parts, trunk=replace(trunk, head=learned.head), keep=learned.choice.keep)
+        parts = replace(
+            parts, trunk=replace(trunk, head=shifted(learned.head, -mean)), keep=learned.choice.keep, fill=mean
+        )
         name = (settings.strangers or settings.faces).resolve().name
         bundle = finish(
             draft(parts, folder), parts, [calibration], name, rng, int8=settings.int8, whiten=False, say=say
         )
-        subject = Subject(analyzer_of(bundle), trunk, learned, separations, splits, crowd, tests)
+        subject = Subject(Centred(analyzer_of(bundle), mean), centred, learned, separations, splits, crowd, tests)
         say(write_report(subject, folder / REPORT_FILE, rng))
     return Bundle(out)
 

@@ -69,7 +69,9 @@ def study(
         whitened = trunk.head @ matrix
         # A cosine ignores the head's scale, so choose one that float16 holds well.
         heads["whitened"] = (whitened / np.abs(whitened).max()).astype(np.float16).astype(np.float32)
-    errors = {name: validation.overall(head, provisional.keep) for name, head in heads.items()}
+    errors = {
+        name: min(validation.overall(head, masks) for masks in (provisional.keep, None)) for name, head in heads.items()
+    }
     best = min(errors, key=errors.__getitem__)
     means[FITTED] = fit_together(worn, heads[best], means[MOVED], FITTING_STEPS * budget.steps, rng)
     choice = choose(validation, heads[best], means)

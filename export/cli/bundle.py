@@ -49,10 +49,11 @@ def bundle(
 ) -> None:
     """Write a bundle from a trunk and its dictionary: manifest, ONNX graphs, mask file and calibrated thresholds."""
     from export.assembly import build_bundle
-    from export.dictionary import read_keep
+    from export.dictionary import read_masks
 
     sources = Sources(**given)
     parts, _ = sources.load()
-    parts = replace(parts, keep=read_keep(dictionary, parts.trunk.map_shape, parts.trunk.feature_space, discard))
+    masks = read_masks(dictionary, parts.trunk.map_shape, parts.trunk.feature_space, discard)
+    parts = replace(parts, keep=masks.keep, fill=masks.fill)
     build_bundle(parts, sources.out, people=faces, strangers=strangers, int8=int8, whiten=whiten, say=click.echo)
     announce(sources.out)

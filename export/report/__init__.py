@@ -23,7 +23,7 @@ from export.report.sections import BASELINE, SHIPPED
 
 @dataclass(frozen=True, eq=False)
 class Subject:
-    analyzer: Analyzer  # of the finished bundle
+    analyzer: Analyzer  # of the finished bundle, giving centred maps; the heads here are for those
     trunk: Trunk  # with its own head
     study: Study
     separations: dict[str, float]  # by preset
@@ -59,7 +59,9 @@ def write_report(subject: Subject, path: Path, rng: Generator) -> str:
     sections.choices(page, subject.study, subject.separations, subject.trunk)
     sections.masks(page, subject.study, subject.trunk.map_shape)
     sections.overlays(page, analyzer, rng)
-    sections.groups(page, errors_by_group(analyzer, crowd, distractors, rng) if crowd.group_names else None)
+    sections.groups(
+        page, errors_by_group(analyzer, subject.study.head, crowd, distractors, rng) if crowd.group_names else None
+    )
     sections.bundle(page, analyzer, subject.trunk)
     path.write_text(page.html(), "utf-8", "replace")
     return headline

@@ -17,7 +17,7 @@ FLAGGED = "bare, taken as covered"
 
 
 def errors_by_group(
-    analyzer: Analyzer, crowd: Crowd, maps: NDArray[np.float32], rng: Generator
+    analyzer: Analyzer, head: NDArray[np.float32], crowd: Crowd, maps: NDArray[np.float32], rng: Generator
 ) -> dict[str, dict[str, Rate]]:
     """By measure and group. A false match is within a group, at the threshold that gives 1e-3 over all pairs."""
     faces, draw, gallery = crowd.faces, Occluders().draw, Bank(maps)
@@ -27,7 +27,7 @@ def errors_by_group(
     errors = {}
     for view, crops in views.items():
         trial = own_trial(Bank(analyzer.maps(crops)), seen_patterns(analyzer, crops), probed, gallery, faces.people)
-        scores = trial.scores(analyzer.bundle.head, analyzer.bundle.masks.keep)
+        scores = trial.scores(head, analyzer.bundle.masks.keep)
         impostors = ~trial.genuine & (scores > MISSED)
         matched = scores > np.quantile(scores[impostors], 1 - FALSE_ACCEPT_RATE)
         errors[f"false matches, {view}"] = {

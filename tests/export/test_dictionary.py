@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edge.bundle import MASK_FILE
-from export.dictionary import binarise, read_keep, read_mean_masks
+from export.dictionary import binarise, read_masks, read_mean_masks
 from export.errors import ExportError
 
 SHAPE = (4, 7, 6)
@@ -43,9 +43,11 @@ def test_all_nine_blocks_are_needed(authors):
 
 def test_a_mask_file_fits_only_its_own_trunk(bundle):
     file, manifest = bundle.folder / MASK_FILE, bundle.manifest
-    np.testing.assert_array_equal(read_keep(file, manifest.map_shape, manifest.feature_space, 0.5), bundle.masks.keep)
+    np.testing.assert_array_equal(
+        read_masks(file, manifest.map_shape, manifest.feature_space, 0.5).keep, bundle.masks.keep
+    )
     with pytest.raises(ExportError, match="another trunk"):
-        read_keep(file, manifest.map_shape, "0" * 64, 0.5)
+        read_masks(file, manifest.map_shape, "0" * 64, 0.5)
 
 
 @given(st.lists(st.floats(0, 0.9), min_size=9, max_size=9))

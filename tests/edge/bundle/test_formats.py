@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from edge.bundle import MANIFEST_FILE, MASK_FILE, STARTER, Bundle, write_bundle
 from edge.bundle.masks import BlockGeometry, MaskDictionary
 from edge.bundle.patterns import CLEAR, EYES, MOUTH, NOSE, blocks_of, pattern_of
 from edge.errors import BundleError
+from edge.vision.embedding import MaskedHead
 
 patterns = st.integers(0, 511)
 
@@ -30,6 +32,15 @@ def test_a_mask_file_reads_back_as_written(seed, shape):
     read = MaskDictionary.from_bytes(masks.to_bytes())
     assert np.array_equal(read.keep, masks.keep)
     assert (read.map_shape, read.geometry, read.trunk_hash) == (shape, masks.geometry, masks.trunk_hash)
+
+
+@given(patterns)
+def test_a_dropped_element_becomes_its_fill(pattern):
+    rng = np.random.default_rng(0)
+    fill, face, head = (rng.normal(size=size).astype(np.float32) for size in (105, 105, (106, 8)))
+    masks = MaskDictionary.from_bytes(replace(random_masks(), fill=fill).to_bytes())
+    expected = np.where(masks.compose(pattern), face, fill) @ head[:-1] + head[-1]
+    assert MaskedHead(head, masks).project(face, pattern) == pytest.approx(expected, abs=1e-4)
 
 
 def test_every_cut_and_every_flipped_byte_of_a_mask_file_is_refused():
