@@ -19,6 +19,7 @@ from edge.enrolment.examiners import Examiners, Finding
 from edge.enrolment.likeness import Likeness
 from edge.enrolment.records import Applicant, EnrolmentError, Outcome, Photo, Rules
 from edge.enrolment.register import Register
+from edge.gallery.index import MaskedIndex
 from edge.gallery.store import Gallery
 from edge.vision.analyzer import Analyzer
 
@@ -38,7 +39,7 @@ class Enroller:
         self.gallery = gallery
         self.backend_description = analyzers[0].backend.description
         self.examiners = Examiners(analyzers, threads or len(analyzers))
-        self._bundle, self._head = analyzers[0].bundle, analyzers[0].head
+        self._bundle, self._head, self._backend = analyzers[0].bundle, analyzers[0].head, analyzers[0].backend
         self.likeness = Likeness(self._bundle, self._head)
         self._turn = threading.Lock()
         if gallery and gallery.feature_space != self._bundle.manifest.feature_space:
@@ -71,6 +72,11 @@ class Enroller:
                 if self.gallery:
                     rehearsal.catch_up(self.gallery)
                 yield from (Admission(*entry, register, rehearsal, rules).decide() for entry in batch)
+
+    def prepare_search(self) -> None:
+        """Cache the new faces' index rows now, so that the next recogniser starts without reading their maps."""
+        if self.gallery:
+            MaskedIndex(self.gallery, self._bundle, self._head, self._backend).close()
 
     def close(self) -> None:
         self.examiners.close()

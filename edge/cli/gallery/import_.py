@@ -70,6 +70,8 @@ def import_people(
             photos.update(photo.status for photo in outcome.photos)
             if writer:
                 writer.write(outcome)
+        if photos["added"] and not dry_run:
+            enroller.prepare_search()
     summary = f"people: {_tally(people)}; photos: {_tally(photos)}; {time.monotonic() - started:.1f} s"
     click.echo(f"dry run, nothing was written. {summary}" if dry_run else summary, err=True)
     if people["refused"] or photos["refused"]:

@@ -12,6 +12,7 @@ import pytest
 
 from edge.bundle import MASK_FILE, write_bundle
 from edge.bundle.masks import MaskDictionary
+from edge.gallery.index.sketches import sketch_space
 from edge.gallery.store import Gallery
 
 
@@ -157,3 +158,10 @@ def test_re_embed_without_crops_changes_nothing_unless_told(run, staff, other_bu
     assert run("import", staff).exit_code == 0
     assert run("re-embed", "--bundle", other_bundle, "--drop-uncropped", "-y").stdout.count("needs new photos") == 2
     assert run("import", staff, "--bundle", other_bundle).stdout.count("updated") == 2
+
+
+def test_an_import_leaves_the_index_ready(facelatch, staff, bundle, tmp_path):
+    facelatch("gallery", "import", staff, "--gallery", tmp_path / "ready")
+    with Gallery.open(tmp_path / "ready") as gallery:
+        sketches = [entry.sketch for change in gallery.changes(0, sketch_space(bundle)) for entry in change.templates]
+    assert len(sketches) == 3 and all(sketches)
