@@ -36,7 +36,7 @@ REPORT_FILE = "report.html"
 MAX_BATCH = 16
 MAX_FACES = 4000  # of each folder; more would add time, and little to the tail
 SAMPLE_FACES = 256
-LOWEST_INT8_COSINE = 0.985
+LOWEST_INT8_COSINE = 0.99  # at 0.994 the starter loses up to 0.4 points of true accepts
 UNCALIBRATED = Calibration(
     log_rates=[0], scores={CLEAR: [1]}, weak_below={CLEAR: 1}, pairs=0, lowest_rate=1, source="none"
 )

@@ -48,7 +48,7 @@ def write_report(subject: Subject, path: Path, rng: Generator) -> str:
     before, after = (_covered_rejects(figures[name]).share for name in (BASELINE, SHIPPED))
     headline = (
         f"On held-out people with covered faces, false rejects at FAR 1e-3 go from {before:.1%} with the trunk alone "
-        f"to {after:.1%}."
+        f"to {after:.1%} with the bundle, which counts a face that is told to uncover as one."
     )
     page = Page(f"{bundle.manifest.name}: occlusion report")
     page.paragraph(headline)

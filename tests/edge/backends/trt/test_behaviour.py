@@ -116,7 +116,8 @@ def test_decides_as_the_cpu_does_on_a_gallery_that_the_cpu_made(built, bundle, o
 
     found, expected = decide("tensorrt"), decide("cpu")
     assert [match.reason for match in found] == [match.reason for match in expected]
-    assert [match.score for match in found] == pytest.approx([match.score for match in expected], abs=0.01)
+    # The detector's rounding moves the crop too, so this is looser than the embeddings' own agreement.
+    assert [match.score for match in found] == pytest.approx([match.score for match in expected], abs=0.02)
     assert [found[at].accepted for at in (0, 2, 3)] == [True, False, False]
 
 
