@@ -1,17 +1,14 @@
 """The ONNX Runtime back end."""
 
-import os
-
 import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
 
+from edge.backends.cores import MAX_DEFAULT_THREADS, usable_cores
 from edge.backends.cpu_matrix import CpuMatrix
 from edge.bundle import Bundle
 from edge.bundle.manifest import Precision
 from edge.errors import BackendError
-
-MAX_DEFAULT_THREADS = 4  # the networks are too small to gain from more
 
 
 def open_session(graph: bytes, threads: int) -> onnxruntime.InferenceSession:
@@ -60,7 +57,3 @@ class CpuBackend:
 
     def close(self) -> None:
         """Nothing to release: sessions hold only host memory."""
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -12,7 +12,7 @@ from pathlib import Path
 from threadpoolctl import threadpool_limits
 
 from edge.backends import open_backend
-from edge.backends.cpu import usable_cores
+from edge.backends.cores import usable_cores
 from edge.bundle import Bundle
 from edge.enrolment.admission import Admission
 from edge.enrolment.examiners import Examiners, Finding

@@ -2,6 +2,7 @@
 
 from functools import lru_cache
 
+from edge.backends.cores import MAX_DEFAULT_THREADS, usable_cores
 from edge.bundle.patterns import EYES, MOUTH
 from edge.errors import ConfigError
 from edge.recognizer import Recognizer
@@ -29,13 +30,15 @@ def is_masked(pattern: int) -> bool:
 
 
 def open_recognizer(config: TerminalConfig) -> Recognizer:
+    # The web server has the other half of the cores, and a network is as slow as its slowest thread.
+    own_cores = min(max(usable_cores() // 2, 1), MAX_DEFAULT_THREADS) if config.web else None
     return Recognizer(
         config.gallery,
         bundle=config.bundle,
         backend=config.backend,
         key_file=config.key_file,
         false_accept_rate=config.access.false_accept_rate,
-        threads=config.threads,
+        threads=config.threads or own_cores,
     )
 
 

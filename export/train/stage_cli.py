@@ -212,7 +212,7 @@ def _run(given: dict[str, Any]) -> "Run":
     """Also seeds PyTorch, so call it before making a network."""
     import torch
 
-    from edge.backends.cpu import usable_cores
+    from edge.backends.cores import usable_cores
     from export.train.loop import choose_device
     from export.train.run import Run, StagePlan
 
