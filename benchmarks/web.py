@@ -257,8 +257,7 @@ def keep_busy(port: int, token: str, visitor: str, clients: int, seconds: float)
 @click.option("--clients", default=20, show_default=True)
 @click.option("--spells", default=4, show_default=True, help="Of each kind, 15 s each.")
 @click.option("--same-priority", is_flag=True, help="Set web.low_priority = false.")
-@click.option("--clients-anywhere", is_flag=True, help="Let the clients' own process take the door's cores too.")
-def door(people: int, clients: int, spells: int, same_priority: bool, clients_anywhere: bool) -> None:
+def door(people: int, clients: int, spells: int, same_priority: bool) -> None:
     with tempfile.TemporaryDirectory() as scratch, socket.create_server(("127.0.0.1", 0)) as probe:
         token, visitor = prepare(Path(scratch), people)
         port, camera, decisions = probe.getsockname()[1], Doorway(), list[float]()
@@ -276,10 +275,7 @@ def door(people: int, clients: int, spells: int, same_priority: bool, clients_an
         times: dict[tuple[str, bool], list[float]] = defaultdict(list)
         statuses: Counter[int] = Counter()
         assert config.web is not None
-        cores = sorted(os.sched_getaffinity(0))
-        # Real clients are on other machines, so by default these run on the server's half of the cores.
-        for_clients = cores if clients_anywhere else cores[len(cores) // 2 :]
-        load = multiprocessing.get_context("spawn").Pool(1, os.sched_setaffinity, (0, for_clients))
+        load = multiprocessing.get_context("spawn").Pool(1)
         with load, terminal, serving_beside(terminal, config.web), ThreadPoolExecutor(1) as loop:
             loop.submit(terminal.run)
             try:

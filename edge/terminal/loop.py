@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from edge.bundle.patterns import COMMON_PATTERNS
 from edge.cameras import Camera, CameraError, Frame, open_camera
@@ -75,6 +76,8 @@ class Terminal:
             force_locked(config.doors.relay)
         with ExitStack() as resources:
             self.recognizer = resources.enter_context(open_recognizer(config))
+            # BLAS's idle threads spin, and on a busy machine they take half of the loop's own core.
+            resources.enter_context(threadpool_limits(1, "blas"))
             policy = Policy(config, self.recognizer)
             if problem := policy.problem():
                 raise ConfigError(problem)
