@@ -66,5 +66,5 @@ def test_secret_files(tmp_path):
 
 def test_a_missing_library_names_the_extra(open_doors, monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "gpiod", None)
-    with pytest.raises(DoorError, match=r"facelatch\[doors\]"):
+    with pytest.raises(DoorError, match=r"pip install .\.\[doors\]"):
         open_doors(relay={"chip": str(tmp_path), "line": 1})
