@@ -40,9 +40,7 @@ class WithYuNet(Subjects):
         self._yunet.setInputSize(picture.shape[1::-1])
         _, rows = self._yunet.detect(picture)
         found = [] if rows is None else [Detection(row[:4], row[4:14].reshape(5, 2), row[14]) for row in rows]
-        middle = np.array(picture.shape[1::-1]) / 2
-        central = sorted(found, key=lambda face: float(np.abs(face.centre - middle).sum()) - face.side)[:1]
-        return next(iter(self.analyzer.describe(picture, central)), None)
+        return self.central_face(picture, found)
 
 
 @dataclass(frozen=True)

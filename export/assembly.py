@@ -29,7 +29,7 @@ from export.graphs.quantise import int8_graph
 from export.graphs.rectifiers import without_prelu
 from export.graphs.surgery import compact, float_graph
 from export.graphs.trunk import Trunk
-from export.whitening import whitening
+from export.whitening import whitened, whitening
 
 CANVASES: list[Shape] = [(160, 160), (192, 320), (256, 320), (320, 256)]  # a close look, 16:9, 4:3 and upright
 REPORT_FILE = "report.html"
@@ -143,9 +143,7 @@ def finish(
         bundle = _quantise(bundle, parts, sample, rng, say)
     analyzer = analyzer_of(bundle)
     if whiten and (matrix := whitening(analyzer.head, analyzer.maps(spare))) is not None:
-        head = bundle.head @ matrix
-        # A cosine ignores the head's scale, so choose one that float16 holds well.
-        head_file = encode_head((head / np.abs(head).max()).astype(np.float16))
+        head_file = encode_head(whitened(bundle.head, matrix))
         bundle = write_bundle(bundle.folder, bundle.manifest, {HEAD_FILE: head_file})
         analyzer = analyzer_of(bundle)
     elif whiten:

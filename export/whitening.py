@@ -22,3 +22,9 @@ def whitening(head: MaskedHead, maps: NDArray[np.float32]) -> NDArray[np.float32
     # Averaged over the directions in use: some trunks fill only a part of their embedding.
     average = energies.sum() / np.count_nonzero(np.cumsum(energies) > 0.001 * energies.sum())
     return ((directions / np.sqrt(np.maximum(energies / average, 1))) @ directions.T).astype(np.float32)
+
+
+def whitened(head: NDArray[np.float32], matrix: NDArray[np.float32]) -> NDArray[np.float16]:
+    """The head with the whitening folded in. A cosine ignores its scale, so it gets one that float16 holds well."""
+    folded = head @ matrix
+    return (folded / np.abs(folded).max()).astype(np.float16)

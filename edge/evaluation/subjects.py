@@ -14,6 +14,7 @@ from edge.evaluation.metrics import MISSED
 from edge.gallery.records import Template
 from edge.progress import track
 from edge.vision.analyzer import Analyzer, Face
+from edge.vision.detection import Detection
 from edge.vision.pictures import load_picture
 
 
@@ -38,8 +39,10 @@ class Subjects:
         return [self._faces[path] for path in paths]
 
     def face_in(self, picture: NDArray[np.uint8]) -> Face | None:
+        return self.central_face(picture, self.analyzer.find_in_photo(picture))
+
+    def central_face(self, picture: NDArray[np.uint8], found: Sequence[Detection]) -> Face | None:
         middle = np.array(picture.shape[1::-1]) / 2
-        found = self.analyzer.find_in_photo(picture)
         central = sorted(found, key=lambda face: float(np.abs(face.centre - middle).sum()) - face.side)[:1]
         return next(iter(self.analyzer.describe(picture, central)), None)
 

@@ -19,7 +19,7 @@ from export.adapt.splits import Budget, Splits
 from export.adapt.statistics import least_moved, median_change, refitted_heads
 from export.dictionary import binarise
 from export.graphs.trunk import Trunk
-from export.whitening import whitening
+from export.whitening import whitened, whitening
 
 MOVED, FITTED = "least moved", "fitted together"
 PDSN, LABEL_FREE, NO_DIFFERENCE = "PDSN", "PDSN, label-free", "PDSN, no difference loss"
@@ -66,9 +66,7 @@ def study(
     provisional = replace(analyzer.bundle.masks, keep=binarise(means[MOVED], PROVISIONAL_DISCARD))
     faces = np.concatenate([bare, maps_of(analyzer, spare, "Describing strangers")])
     if (matrix := whitening(MaskedHead(trunk.head, provisional), faces)) is not None:
-        whitened = trunk.head @ matrix
-        # A cosine ignores the head's scale, so choose one that float16 holds well.
-        heads["whitened"] = (whitened / np.abs(whitened).max()).astype(np.float16).astype(np.float32)
+        heads["whitened"] = whitened(trunk.head, matrix).astype(np.float32)
     errors = {
         name: min(validation.overall(head, masks) for masks in (provisional.keep, None)) for name, head in heads.items()
     }
