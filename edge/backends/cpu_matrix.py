@@ -1,5 +1,6 @@
 """A search index's rows in host memory, in blocks, so that growing never copies more than one."""
 
+import math
 import platform
 from functools import cache
 from typing import Literal
@@ -10,8 +11,8 @@ from numpy.typing import NDArray
 
 Kernel = Literal["onnxruntime", "numkong"]
 
-BLOCK_ROWS = 8192
-_MIN_ROWS = 64
+BLOCK_ROWS = 16384
+_TILE_ROWS = 256  # a tile's columns lie together, so the scan reads memory in order
 # ONNX Runtime has a matrix-vector kernel on x86 alone; elsewhere it would repack the matrix at every call.
 _NATIVE: Kernel = "onnxruntime" if platform.machine() in ("x86_64", "AMD64") else "numkong"
 # The ONNX file of y = MatMulInteger(a: uint8, b: int8), opset 13, with free shapes.
@@ -45,7 +46,7 @@ class CpuMatrix:
     def dot(self, vector: NDArray[np.int8], count: int) -> NDArray[np.float32]:
         if vector.dtype != np.int8 or vector.shape != (self._columns,):
             raise ValueError(f"expected an int8 vector of {self._columns}, got {vector.dtype} {vector.shape}")
-        if not 0 <= count <= sum(len(block.rows) for block in self._blocks):
+        if not 0 <= count <= sum(map(len, self._blocks)):
             raise ValueError(f"cannot search {count} rows: fewer have been written")
         products = np.empty(count, np.float32)
         parts = [products[start : start + BLOCK_ROWS] for start in range(0, count, BLOCK_ROWS)]
@@ -58,10 +59,10 @@ class CpuMatrix:
         self._blocks.clear()
 
     def _reserve(self, block: int, rows: int) -> None:
-        capacity = max(1 << (int(rows) - 1).bit_length(), _MIN_ROWS)
+        capacity = max(1 << (int(rows) - 1).bit_length(), _TILE_ROWS)
         if block == len(self._blocks):
             self._blocks.append(self._block(capacity, self._columns))
-        elif rows > len(self._blocks[block].rows):
+        elif rows > len(self._blocks[block]):
             larger = self._block(capacity, self._columns)
             larger.write(0, self._blocks[block].rows)
             self._blocks[block] = larger
@@ -73,6 +74,9 @@ class _RowBlock:
 
         self._dot = numkong.dot
         self.rows = np.zeros((rows, columns), np.int8)
+
+    def __len__(self) -> int:
+        return len(self.rows)
 
     @staticmethod
     def operand(vector: NDArray[np.int8]) -> NDArray[np.integer]:
@@ -88,8 +92,15 @@ class _RowBlock:
 class _ColumnBlock:
     def __init__(self, rows: int, columns: int) -> None:
         self._run = _matmul().run
-        self.rows = np.zeros((columns, rows), np.int8).T
+        self._tiles = np.zeros((rows // _TILE_ROWS, columns, _TILE_ROWS), np.int8)
         self._excess = np.zeros(rows, np.int32)  # what the operand's offset adds to each product
+
+    def __len__(self) -> int:
+        return len(self._excess)
+
+    @property
+    def rows(self) -> NDArray[np.int8]:
+        return self._tiles.transpose(0, 2, 1).reshape(len(self), -1)
 
     @staticmethod
     def operand(vector: NDArray[np.int8]) -> NDArray[np.integer]:
@@ -100,12 +111,14 @@ class _ColumnBlock:
         return (wide + _OFFSET).astype(np.uint8)
 
     def write(self, start: int, rows: NDArray[np.int8]) -> None:
-        self.rows[start : start + len(rows)] = rows
+        tiles, places = np.divmod(np.arange(start, start + len(rows)), _TILE_ROWS)
+        self._tiles[tiles, :, places] = rows
         self._excess[start : start + len(rows)] = rows.sum(axis=1, dtype=np.int32) * _OFFSET
 
     def dot(self, operand: NDArray[np.integer], out: NDArray[np.float32]) -> None:
-        passes = [self._run(["y"], {"a": part, "b": self.rows.T})[0][0] - self._excess for part in operand]
-        out[:] = sum(passes[1:], passes[0])[: len(out)]
+        tiles, excess = self._tiles[: math.ceil(len(out) / _TILE_ROWS)], self._excess[: len(out)]
+        passes = [self._run(["y"], {"a": part, "b": tiles})[0].ravel()[: len(out)] - excess for part in operand]
+        out[:] = sum(passes[1:], passes[0])
 
 
 @cache

@@ -17,19 +17,21 @@ from edge.bundle.manifest import Shape
 CELL = 8
 STRIDES = (8, 16, 32)  # of YuNet and SCRFD, whose cells come one stride after another, by rows
 _NEIGHBOURS = np.ones((3, 3), np.uint8)
+_LARGEST_LOG_SIZE = 10  # far past any canvas; keeps exp from overflowing
 
 
 def decode_cells(cells: NDArray[np.float32], canvas: Shape, min_score: float) -> NDArray[np.float32]:
     """The starter's (15, H/8, W/8) cells: a logit, the log size, then six points relative to the cell."""
-    heat = cells[0]
-    peaks = (heat > _logit(min_score)) & (heat >= cv2.dilate(heat, _NEIGHBOURS))
-    rows, columns = np.nonzero(peaks)
-    values = cells[:, rows, columns].T
-    sizes = CELL * np.exp(values[:, 1:3])
-    origins = (np.stack([columns, rows], axis=1) + 0.5) * CELL
-    points = origins[:, None] + values[:, 3:].reshape(-1, 6, 2) * np.sqrt(sizes.prod(1))[:, None, None]
-    scores = _sigmoid(values[:, :1])
-    return np.hstack([scores, points[:, 0] - sizes / 2, sizes, points[:, 1:].reshape(-1, 10)], dtype=np.float32)
+    heat, faces = cells[0], []
+    peaks = np.flatnonzero(heat >= np.maximum(cv2.dilate(heat, _NEIGHBOURS), _logit(min_score)))
+    # Peaks are few, and after a network has emptied the caches, each NumPy call costs as much as a face does here.
+    for peak, values in zip(peaks.tolist(), cells.reshape(len(cells), -1)[:, peaks].T.tolist(), strict=True):
+        row, column = divmod(peak, heat.shape[1])
+        width, height = (CELL * math.exp(min(size, _LARGEST_LOG_SIZE)) for size in values[1:3])
+        across, origin = math.sqrt(width * height), ((column + 0.5) * CELL, (row + 0.5) * CELL)
+        x, y, *landmarks = (start + offset * across for start, offset in zip(origin * 6, values[3:], strict=True))
+        faces.append([(1 + math.tanh(values[0] / 2)) / 2, x - width / 2, y - height / 2, width, height, *landmarks])
+    return np.array(faces, np.float32).reshape(-1, 15)
 
 
 def decode_yunet(cells: NDArray[np.float32], canvas: Shape, min_score: float) -> NDArray[np.float32]:

@@ -63,12 +63,11 @@ class Detector:
         left, top = (shape[1] - width) // 2, (shape[0] - height) // 2
         canvas.fill(0)
         canvas[0, top : top + height, left : left + width] = shrink(picture, width, height)
-        rows = self._read(canvas)
-        stretch = np.array([picture.shape[1] / width, picture.shape[0] / height], np.float32)
-        points = rows[:, 1:].reshape(-1, 7, 2) * stretch
-        points[:, (0, 2, 3, 4, 5, 6)] += origin - stretch * (left, top)
-        found = zip(points, rows[:, 0].tolist(), strict=True)
-        return distinct([Detection(face[:2].ravel(), face[2:] - 0.5, score) for face, score in found])
+        across, down = picture.shape[1] / width, picture.shape[0] / height
+        x, y = origin[0] - left * across, origin[1] - top * down
+        stretch, shift = np.array([(1, *(across, down) * 7), (0, x, y, 0, 0, *(x - 0.5, y - 0.5) * 5)], np.float32)
+        rows = self._read(canvas) * stretch + shift
+        return distinct([Detection(row[1:5], row[5:].reshape(5, 2), float(row[0])) for row in rows])
 
     def look_closer(
         self,
