@@ -1,14 +1,12 @@
 """Rewrites that give the same convolutions in the forms that ONNX Runtime's INT8 kernels run best."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 from onnx import ModelProto, NodeProto, helper, numpy_helper
+from onnx.shape_inference import infer_shapes
 
+from export.graphs.simplify import add_weight, attributes_of
 from export.graphs.surgery import prune, replace_all, weights_of
-
-WEIGHT_LEVELS = 64  # on either side of zero: what ONNX Runtime's `reduce_range` leaves
 
 
 def fold_pools(model: ModelProto) -> ModelProto:
@@ -23,21 +21,28 @@ def fold_pools(model: ModelProto) -> ModelProto:
     return prune(model)
 
 
-def round_weights(model: ModelProto, skipped: list[str]) -> ModelProto:
-    """Put weights on the INT8 grid so that each kernel's rounding errors cancel: its inputs are much alike."""
-    weights = weights_of(model)
-    for node in model.graph.node:
-        if node.op_type == "Conv" and node.name not in skipped and node.input[1] in weights:
-            values = weights[node.input[1]].astype(np.float32)
-            kernels = values.reshape(*values.shape[:2], -1)
-            step = np.abs(kernels).max((1, 2), keepdims=True).clip(1e-30) / WEIGHT_LEVELS
-            levels = np.rint(kernels / step)
-            errors = levels - kernels / step
-            excess = np.rint(errors.sum(2, keepdims=True))
-            # Round the other way those that were nearest to it.
-            ranks = np.argsort(np.argsort(-errors * np.sign(excess), axis=2), axis=2)
-            levels -= np.sign(excess) * (ranks < np.abs(excess))
-            _set_input(model, node, 1, (levels * step).astype(np.float32).reshape(values.shape))
+def double_by_copying(model: ModelProto) -> ModelProto:
+    """Write each quantised nearest-neighbour doubling as two concatenations, which copy whole pixels and rows."""
+    weights, nodes = weights_of(model), list(model.graph.node)
+    makers = {node.output[0]: node for node in nodes}
+    shapes = {value.name: value.type.tensor_type.shape.dim for value in infer_shapes(model).graph.value_info}
+    for resize in filter(lambda node: _is_nearest_doubling(node, weights), list(nodes)):
+        source, result = makers.get(resize.input[0]), resize.output[0]
+        sides = shapes.get(resize.input[0], ())
+        if source is None or source.op_type != "DequantizeLinear" or len(sides) != 4 or not sides[1].dim_value:
+            continue
+        last, wide, tall, split, planes = (f"{result}.{step}" for step in ("last", "wide", "tall", "split", "planes"))
+        shape = add_weight(model, f"{result}.shape", np.array([0, -1, 0, sides[1].dim_value]))
+        at = nodes.index(resize)
+        nodes[at : at + 1] = [
+            helper.make_node("Transpose", [source.input[0]], [last], perm=[0, 2, 3, 1]),
+            helper.make_node("Concat", [last, last], [wide], axis=3),
+            helper.make_node("Concat", [wide, wide], [tall], axis=2),
+            helper.make_node("Reshape", [tall, shape], [split]),
+            helper.make_node("Transpose", [split], [planes], perm=[0, 3, 1, 2]),
+            helper.make_node("DequantizeLinear", [planes, *source.input[1:]], [result]),
+        ]
+    replace_all(model.graph.node, nodes)
     return prune(model)
 
 
@@ -92,19 +97,23 @@ def _paired(kernel: NDArray[np.generic]) -> NDArray[np.generic]:
     return wide.reshape(-1, 3, 3, 2, 4).transpose(0, 4, 1, 2, 3).reshape(-1, 12, 3, 2)
 
 
-def _attributes(node: NodeProto) -> dict[str, Any]:
-    return {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+def _is_nearest_doubling(node: NodeProto, weights: dict[str, NDArray[np.generic]]) -> bool:
+    found = attributes_of(node)
+    if node.op_type != "Resize" or len(node.input) != 3 or found.get("mode", b"nearest") != b"nearest":
+        return False
+    places = found.get("coordinate_transformation_mode"), found.get("nearest_mode")
+    return places == (b"asymmetric", b"floor") and np.array_equal(weights.get(node.input[2], ()), [1, 1, 2, 2])
 
 
 def _is_halving_average(node: NodeProto) -> bool:
-    found = _attributes(node)
+    found = attributes_of(node)
     is_plain = not np.any(found.get("pads", 0)) and not found.get("ceil_mode") and "auto_pad" not in found
     return node.op_type == "AveragePool" and is_plain and found["kernel_shape"] == found.get("strides") == [2, 2]
 
 
 def _has(conv: NodeProto, weights: dict[str, NDArray[np.generic]], *, size: int, stride: int, pad: int) -> bool:
     usual = {"strides": [1, 1], "pads": [0] * 4, "dilations": [1, 1], "group": 1, "auto_pad": b"NOTSET"}
-    found = usual | _attributes(conv) | {"kernel_shape": list(weights[conv.input[1]].shape[2:])}
+    found = usual | attributes_of(conv) | {"kernel_shape": list(weights[conv.input[1]].shape[2:])}
     return found == usual | {"strides": [stride] * 2, "pads": [pad] * 4, "kernel_shape": [size] * 2}
 
 

@@ -29,6 +29,11 @@ class Network:
     model: ModelProto  # `normalised` BGR in, `output` out
     preprocessing: Preprocessing
 
+    @property
+    def has_depthwise_layers(self) -> bool:
+        groups = (simplify.attributes_of(node).get("group", 1) for node in self.model.graph.node)
+        return any(count > 1 for count in groups)
+
     def output_shape(self, height: int, width: int) -> tuple[int, ...]:
         """For one picture; empty if the network cannot take that size."""
         try:

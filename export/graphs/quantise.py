@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from onnx import ModelProto
 from onnxruntime import quantization
 
-from export.graphs.int8_layout import fold_pools, read_pixels, round_weights
-from export.graphs.rectifiers import without_prelu
+from export.graphs.int8_layout import double_by_copying, fold_pools, read_pixels
+from export.graphs.rectifiers import shared_steps, with_scaled_end, without_prelu
 from export.graphs.rounding import with_rounded_weights
 from export.graphs.surgery import Preprocessing, feed_from_image, float_graph
 
@@ -33,15 +33,17 @@ def int8_graph(network: ModelProto, preprocessing: Preprocessing, batches: Itera
     """Quantise the result of `to_bgr`. Each activation's range is the mean of its extremes over `batches`."""
     batches = list(batches)
     planes = _normalised(np.concatenate(batches), preprocessing)
-    model = without_prelu(network, planes)
+    model = fold_pools(without_prelu(with_scaled_end(network), planes))
     for number, node in enumerate(model.graph.node):
         node.name = f"{node.op_type}_{number}"
-    model = with_rounded_weights(model, planes, _output_layers(model))
     in_float = _output_layers(model)
-    model = round_weights(fold_pools(model), in_float)
+    model = with_rounded_weights(model, planes, in_float)
     # The picture's own bytes are the quantised input.
-    scale, zero_point = np.array(1 / preprocessing.std, np.float32), np.array(round(preprocessing.mean), np.uint8)
-    pixels = {"scale": scale, "zero_point": zero_point}
+    steps = shared_steps(model, planes) | {"normalised": (1 / preprocessing.std, round(preprocessing.mean))}
+    overrides = {
+        tensor: [{"scale": np.array(scale, np.float32), "zero_point": np.array(zero_point, np.uint8)}]
+        for tensor, (scale, zero_point) in steps.items()
+    }
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "int8.onnx")
         logging.disable(logging.WARNING)  # it advises, on the root logger, a step that `load_network` has done
@@ -55,11 +57,11 @@ def int8_graph(network: ModelProto, preprocessing: Preprocessing, batches: Itera
                 reduce_range=True,
                 activation_type=quantization.QuantType.QUInt8,
                 nodes_to_exclude=in_float,
-                extra_options={"TensorQuantOverrides": {"normalised": [pixels]}, "CalibMovingAverage": True},
+                extra_options={"TensorQuantOverrides": overrides, "CalibMovingAverage": True},
             )
         finally:
             logging.disable(logging.NOTSET)
-        model = onnx.load(path)
+        model = double_by_copying(onnx.load(path))
     quantiser = next(node for node in model.graph.node if "normalised" in node.input)
     if quantiser.op_type != "QuantizeLinear":  # its first layer stays in float, so it takes the usual input
         return float_graph(model, preprocessing)

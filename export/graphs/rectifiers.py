@@ -3,6 +3,7 @@
 ONNX Runtime has no PRelu in its blocked layout or in INT8, so each one costs two conversions of its tensor.
 """
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -63,10 +64,55 @@ def with_prelu(network: ModelProto) -> ModelProto:
     makers = {node.output[0]: node for node in network.graph.node}
     for node in model.graph.node:
         result = node.output[0]
-        if node.op_type == "Add" and node.input[1] == f"{result}.lift":
+        if _is_written_prelu(node):
             slopes = weights[makers[f"{result}.turned"].input[1]].astype(np.float32).reshape(-1, 1, 1) + 1
             node.op_type, node.input[1] = "PRelu", add_weight(model, f"{result}.slopes", slopes)
     return prune(model)
+
+
+def with_scaled_end(network: ModelProto) -> ModelProto:
+    """Put a convolution that changes nothing after a last PRelu.
+
+    The last convolution stays in float, as channels differ too much for one scale. This one takes that part at no cost,
+    and the layer before it, which may be the network's largest, is evened out like the others.
+    """
+    model, weights = copy_of(network), weights_of(network)
+    nodes = list(model.graph.node)
+    last = [node for node in nodes if node.op_type in ("Conv", "PRelu")][-2:]
+    if [node.op_type for node in last] == ["Conv", "PRelu"] and last[0].input[1] in weights:
+        result, channels = last[1].output[0], len(weights[last[0].input[1]])
+        last[1].output[0] = f"{result}.even"
+        ones = add_weight(model, f"{result}.ones", np.ones((channels, 1, 1, 1), np.float32))
+        scaling = helper.make_node("Conv", [last[1].output[0], ones], [result], group=channels)
+        nodes.insert(nodes.index(last[1]) + 1, scaling)
+        replace_all(model.graph.node, nodes)
+    return model
+
+
+def shared_steps(model: ModelProto, planes: NDArray[np.float32]) -> dict[str, tuple[float, int]]:
+    """A scale and a zero point for each tensor of the sums that `without_prelu` writes.
+
+    With one scale for both terms and the result, the sum is exact, and a value is rounded once and not three times.
+    """
+    sums = [node for node in model.graph.node if _is_written_prelu(node)]
+    if not sums:
+        return {}
+    tensors, probe = [tensor for node in sums for tensor in (*node.input, node.output[0])], copy_of(model)
+    for tensor, extreme in itertools.product(tensors, ("Min", "Max")):
+        probe.graph.node.append(helper.make_node(f"Reduce{extreme}", [tensor], [f"{tensor}.{extreme}"], axes=[1, 2, 3]))
+    names = [f"{tensor}.{extreme}" for tensor in tensors for extreme in ("Min", "Max")]
+    extremes = np.reshape(evaluate(probe, planes[:_PICTURES], names), (len(sums), 3, 2, -1))
+    steps: dict[str, tuple[float, int]] = {}
+    for node, (lows, highs) in zip(sums, extremes.transpose(0, 2, 1, 3), strict=True):
+        low, high = np.quantile(lows, 0.2, axis=1).clip(max=0), np.quantile(highs, 0.8, axis=1).clip(min=1e-30)
+        scale, (source, lift, result) = float((high - low).max()) / 255, np.rint(255 * -low / (high - low)).astype(int)
+        steps |= {node.input[0]: (scale, source), node.output[0]: (scale, result)}
+        steps |= dict.fromkeys([node.input[1], f"{node.output[0]}.turned"], (scale, lift))
+    return steps
+
+
+def _is_written_prelu(node: NodeProto) -> bool:
+    return node.op_type == "Add" and node.input[1] == f"{node.output[0]}.lift"
 
 
 def _ranges(model: ModelProto, planes: NDArray[np.float32], tensors: Sequence[str]) -> list[NDArray[np.float32]]:

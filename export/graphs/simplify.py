@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import onnx
@@ -39,7 +40,7 @@ def declared_shape(model: ModelProto) -> list[int]:
     return [max(side.dim_value, 0) for side in picture.shape.dim]
 
 
-def attributes_of(node: NodeProto) -> dict[str, object]:
+def attributes_of(node: NodeProto) -> dict[str, Any]:
     return {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
 
 

@@ -108,7 +108,7 @@ def _arithmetic(node: NodeProto, weights: Weights, slopes: Array, shape: tuple[i
 
 
 def _linear(node: NodeProto, weights: Weights, slopes: Array, shape: tuple[int, ...]) -> tuple[Array, Any]:
-    options: dict[str, Any] = attributes_of(node)
+    options = attributes_of(node)
     matrix, *bias = (weights[name] for name in node.input[1:] if name)
     if options.get("transA") or matrix.ndim != 2:
         raise _not_affine(node)
@@ -117,7 +117,7 @@ def _linear(node: NodeProto, weights: Weights, slopes: Array, shape: tuple[int, 
 
 
 def _global_conv(node: NodeProto, weights: Weights, slopes: Array, shape: tuple[int, ...]) -> tuple[Array, Any]:
-    options: dict[str, Any] = attributes_of(node)
+    options = attributes_of(node)
     kernel, *bias = (weights[name] for name in node.input[1:] if name)
     if kernel.shape[2:] != shape[1:] or any(options.get("pads", [])) or slopes[0].size != len(kernel):
         raise _not_affine(node)

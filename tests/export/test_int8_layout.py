@@ -4,8 +4,9 @@ from onnx import TensorProto, helper, numpy_helper
 
 from edge.backends.cpu import CpuRunner
 from export.graphs import quantise
-from export.graphs.int8_layout import WEIGHT_LEVELS, fold_pools, round_weights
-from export.graphs.surgery import Preprocessing, float_graph, weights_of
+from export.graphs.int8_layout import fold_pools
+from export.graphs.rounding import LEVELS, rounded_for
+from export.graphs.surgery import Preprocessing, float_graph
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (3, 32, 48, 3), np.uint8)
 
@@ -48,8 +49,29 @@ def test_reading_four_pixels_at_once_changes_nothing(monkeypatch):
     assert np.array_equal(CpuRunner(quick).run(IMAGES), CpuRunner(plain).run(IMAGES))
 
 
-def test_a_kernels_rounding_errors_cancel():
-    exact, model = weights_of(network())["stem"], round_weights(network(), ["nothing"])
-    step = np.abs(exact).max((1, 2, 3), keepdims=True) / WEIGHT_LEVELS
-    errors = (weights_of(model)[model.graph.node[0].input[1]] - exact) / step
-    assert np.abs(errors).max() < 1 and np.abs(errors.sum((2, 3))).max() <= 0.5001
+def test_doubling_by_copying_changes_nothing(monkeypatch):
+    model = network()
+    model.graph.initializer.append(numpy_helper.from_array(np.float32([1, 1, 2, 2]), "scales"))
+    places = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    model.graph.node.insert(4, helper.make_node("Resize", ["d", "", "scales"], ["doubled"], **places))
+    model.graph.node.insert(5, helper.make_node("Add", ["doubled", "b"], ["e"]))
+    model.graph.node.insert(6, helper.make_node("Conv", ["e", "skip"], ["f"]))
+    model.graph.node[-1].input[0] = "f"
+    quick = quantise.int8_graph(model, Preprocessing(), [IMAGES])
+    monkeypatch.setattr(quantise, "double_by_copying", lambda model: model)
+    plain = quantise.int8_graph(model, Preprocessing(), [IMAGES])
+    assert b"doubled" in quick and b".tall" in quick and b".tall" not in plain
+    assert np.array_equal(CpuRunner(quick).run(IMAGES), CpuRunner(plain).run(IMAGES))
+
+
+@pytest.mark.parametrize(("groups", "inputs"), [(1, 150), (8, 9)])
+def test_rounding_lands_on_the_grid_and_beats_the_nearest_level(groups, inputs):
+    rng = np.random.default_rng(0)
+    kernel = rng.normal(size=(groups, 16, inputs)).astype(np.float32)
+    patches = rng.normal(size=(2, groups, 2000, inputs)).cumsum(-1, dtype=np.float32)  # neighbours are alike
+    step = np.abs(kernel).max(2, keepdims=True) / LEVELS
+    rounded, nearest = rounded_for(kernel, patches[0]), np.rint(kernel / step) * step
+    assert rounded / step == pytest.approx(np.rint(rounded / step), abs=1e-4)
+    assert np.abs(rounded).max(2) == pytest.approx(np.abs(kernel).max(2))
+    ours, plain = (np.square(patches[1] @ (found - kernel).transpose(0, 2, 1)).mean() for found in (rounded, nearest))
+    assert ours < 0.5 * plain

@@ -5,7 +5,7 @@ from onnx import TensorProto, helper, numpy_helper
 from edge.backends.cpu import CpuRunner
 from export.engines.graph import specialise
 from export.graphs.quantise import int8_graph
-from export.graphs.rectifiers import without_prelu
+from export.graphs.rectifiers import shared_steps, with_scaled_end, without_prelu
 from export.graphs.simplify import evaluate
 from export.graphs.surgery import Preprocessing, float_graph
 
@@ -59,3 +59,18 @@ def test_tensorrt_gets_its_prelus_back():
 def test_the_int8_graph_is_close():
     found = CpuRunner(int8_graph(network(2.5), Preprocessing(), np.split(PICTURES, 2))).run(PICTURES)
     assert np.corrcoef(found.ravel(), evaluate(network(2.5), PLANES, ["output"])[0].ravel())[0, 1] > 0.99
+
+
+def test_a_last_prelu_and_its_convolution_are_quantised_too():
+    model = network(1)
+    model.graph.node[-1].CopyFrom(helper.make_node("Identity", ["p3"], ["output"]))
+    scaled = without_prelu(with_scaled_end(model), PLANES)
+    (expected,), (found,) = (evaluate(one, PLANES, ["output"]) for one in (model, scaled))
+    np.testing.assert_allclose(found, expected, atol=1e-5 * np.abs(expected).max())
+    assert (prelus(without_prelu(model)), prelus(scaled)) == (1, 0)
+
+
+def test_a_written_prelu_keeps_one_scale():
+    steps = shared_steps(without_prelu(network(1), PLANES), PLANES)
+    assert len({steps[tensor][0] for tensor in ("c0", "p0.turned", "p0.lift", "p0")}) == 1
+    assert steps["p0.lift"][1] == 0 < steps["c0"][1] < 255
