@@ -13,12 +13,14 @@ from numpy.typing import NDArray
 
 from edge.bundle.manifest import File, Manifest, Precision
 from edge.bundle.masks import MaskDictionary
+from edge.bundle.ranges import Ranges
 from edge.errors import BundleError
 
 STARTER = Path(__file__).parent.parent / "starter"
 MANIFEST_FILE = "manifest.json"
 MASK_FILE = "masks.bin"
 HEAD_FILE = "head.npy"
+RANGES_FILE = "ranges.json"
 
 
 class Bundle:
@@ -68,6 +70,17 @@ class Bundle:
         if head.shape != expected:
             raise self._refusal(f"{HEAD_FILE} has shape {head.shape}, and the trunk needs {expected}")
         return np.ascontiguousarray(head, np.float32)
+
+    @cached_property
+    def ranges(self) -> dict[str, dict[str, float]]:
+        """For each stage that TensorRT may run in INT8, its tensors' ranges. Older bundles have none."""
+        if RANGES_FILE not in self.manifest.files:
+            return {}
+        data = self.read(RANGES_FILE)
+        try:
+            return Ranges.from_bytes(data).stages
+        except BundleError as error:
+            raise self._refusal(str(error)) from error
 
     def _refusal(self, cause: str) -> BundleError:
         cure = "copy it again, or rebuild it with `facelatch-export bundle`"

@@ -1,6 +1,8 @@
 """`facelatch-export engines`."""
 
+import functools
 from pathlib import Path
+from typing import Literal
 
 import click
 
@@ -9,9 +11,14 @@ from edge.cli.options import bundle_option, json_option, print_json
 
 @click.command()
 @bundle_option
+@click.option(
+    "--precision",
+    type=click.Choice(["int8", "float"]),
+    help="int8 builds what `facelatch --precision int8` runs [float: FP16].",
+)
 @click.option("--force", is_flag=True, help="Time the kernels anew and build every engine, even a fresh one.")
 @json_option
-def engines(bundle: Path | None, force: bool, as_json: bool) -> None:
+def engines(bundle: Path | None, precision: Literal["int8", "float"] | None, force: bool, as_json: bool) -> None:
     """Build the TensorRT engines for this machine.
 
     Each is compared with ONNX Runtime before it is kept, and fresh ones are left alone. They go to your cache
@@ -25,7 +32,8 @@ def engines(bundle: Path | None, force: bool, as_json: bool) -> None:
 
     from export.engines import build_engines
 
-    for report in build_engines(source, force=force, progress=lambda message: click.echo(message, err=True)):
+    say = functools.partial(click.echo, err=True)
+    for report in build_engines(source, precision=precision, force=force, progress=say):
         if as_json:
             print_json(
                 {

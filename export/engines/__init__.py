@@ -1,7 +1,7 @@
 """Builds a bundle's TensorRT engines on the machine that will run them."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +10,7 @@ from edge.backends.trt.cache import EngineCache, EngineFile, EngineKey, EnginePr
 from edge.backends.trt.gpu import open_gpu
 from edge.backends.trt.runner import Engine
 from edge.bundle import Bundle
+from edge.bundle.manifest import Precision
 from edge.errors import BackendError
 from export.engines.builder import PlanBuilder
 from export.engines.comparison import Reference
@@ -27,10 +28,14 @@ class EngineReport:
 
 
 def build_engines(
-    bundle: Bundle, *, force: bool = False, progress: Callable[[str], None] = lambda message: None
+    bundle: Bundle,
+    *,
+    precision: Precision | None = None,
+    force: bool = False,
+    progress: Callable[[str], None] = lambda message: None,
 ) -> Iterator[EngineReport]:
     """Each engine is saved as soon as it is accepted, so an interrupted run loses only the one in hand."""
-    workshop = _Workshop(bundle, force, progress)
+    workshop = _Workshop(bundle, precision, force, progress)
     for key in workshop.cache.needed():
         started, file = time.perf_counter(), None
         if not force:
@@ -43,36 +48,42 @@ def build_engines(
 
 
 class _Workshop:
-    def __init__(self, bundle: Bundle, retime: bool, progress: Callable[[str], None]) -> None:
+    def __init__(
+        self, bundle: Bundle, precision: Precision | None, retime: bool, progress: Callable[[str], None]
+    ) -> None:
         self._bundle, self._progress, self._gpu = bundle, progress, open_gpu()
-        self.cache = EngineCache(bundle, self._gpu)
+        self.cache = EngineCache(bundle, self._gpu, precision)
         self._builder = PlanBuilder(self._gpu, b"" if retime else self.cache.read_timings())
         self._references: dict[tuple[str, tuple[int, int]], Reference] = {}
 
     def build(self, key: EngineKey) -> EngineFile:
         self.cache.write_timings(self._builder.timings)  # a read-only folder should fail now, not after the build
         try:
-            file = self._attempt(key, "fp16")
-        except BackendError as half_error:
-            self._progress(f"{key.label}: FP16 was refused: {half_error}")
-            try:
-                file = self._attempt(key, "fp32")
-            except BackendError as error:
-                raise BackendError(f"cannot build the engine for {key.label}: {error}") from error
+            file = self._attempt(key, "int8") if key.ranges else self._attempt_float(key)
+        except BackendError as error:
+            raise BackendError(f"cannot build the engine for {key.label}: {error}") from error
         self.cache.write(file)
         self.cache.write_timings(self._builder.timings)
         return file
 
+    def _attempt_float(self, key: EngineKey) -> EngineFile:
+        try:
+            return self._attempt(key, "fp16")
+        except BackendError as error:
+            self._progress(f"{key.label}: FP16 was refused: {error}")
+        return self._attempt(key, "fp32")
+
     def _attempt(self, key: EngineKey, precision: EnginePrecision) -> EngineFile:
         self._progress(f"{key.label}: building in {precision.upper()}")
-        plan = self._builder.build(specialise(self._bundle.graph(key.stage), key.shape), precision, key.options)
+        ranges = self._bundle.ranges[key.stage] if key.ranges else None
+        plan = self._builder.build(specialise(self._bundle.graph(key.stage), key.shape, ranges), precision, key.options)
         with closing(Engine(self._gpu, plan, key.shape)) as engine:
-            agreement = self._reference(key.stage, key.shape[1:]).compare(engine, key.shape)
+            agreement = self._reference(key.stage, key.shape[1:], ranges).compare(engine, key.shape)
         if not agreement.acceptable:
             raise BackendError(f"it differs too much ({agreement})")
         return EngineFile(key, precision, agreement.error, plan)
 
-    def _reference(self, stage: str, size: tuple[int, int]) -> Reference:
+    def _reference(self, stage: str, size: tuple[int, int], ranges: Mapping[str, float] | None) -> Reference:
         if (stage, size) not in self._references:
-            self._references[stage, size] = Reference(self._bundle, stage, size)
+            self._references[stage, size] = Reference(self._bundle, stage, size, ranges)
         return self._references[stage, size]

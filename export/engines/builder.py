@@ -18,7 +18,7 @@ class PlanBuilder:
 
     def __init__(self, gpu: Gpu, timings: bytes) -> None:
         self._gpu, self.timings = gpu, timings
-        # Before 10, a flag lets TensorRT choose FP16 layer by layer. From 10 on, the graph's own types decide.
+        # Before 10, a flag allows FP16 or INT8 layers. From 10 on, the graph's own types decide.
         self._strongly_typed = gpu.version >= (10, 0)
 
     def build(self, model: ModelProto, precision: EnginePrecision, options: BuildOptions) -> bytes:
@@ -59,7 +59,7 @@ class PlanBuilder:
         if precision == "fp32":
             config.clear_flag(trt.BuilderFlag.TF32)  # it rounds as coarsely as FP16
         elif not self._strongly_typed:
-            config.set_flag(trt.BuilderFlag.FP16)
+            config.set_flag(trt.BuilderFlag.INT8 if precision == "int8" else trt.BuilderFlag.FP16)
 
     def _attach_timings(self, config: Any) -> Any:
         """Start afresh if TensorRT refuses the saved timings, as it does after some driver updates."""

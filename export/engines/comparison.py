@@ -1,7 +1,7 @@
-"""Compares an engine with ONNX Runtime's float32 results before it is accepted."""
+"""Compares an engine with ONNX Runtime's results for the same graph before it is accepted."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 
@@ -17,10 +17,21 @@ from edge.bundle.patterns import COMMON_PATTERNS
 from edge.samples import portraits
 from edge.vision.analyzer import Analyzer
 from edge.vision.embedding import MaskedHead
+from export.engines.int8 import QdqRunner
 
-MAX_ERROR = 0.04  # of the output's size: about a cosine of 0.999, but a wrong scale counts too
 MIN_SIZE = 0.1  # an output near zero, such as a clear face's occlusion map, is held to this root mean square
-MIN_COSINE = 0.999
+
+
+@dataclass(frozen=True)
+class Limits:
+    error: float  # of the output's size; unlike a cosine, it shows a wrong scale too
+    cosine: float
+
+
+FLOAT_LIMITS = Limits(0.04, 0.999)
+# One value that rounds the other way changes the rounding of all after it. So two right INT8 runs differ about as
+# much as INT8 does from float, and an engine may differ by this many times that.
+INT8_SLACK = 2
 
 
 @dataclass(frozen=True)
@@ -30,10 +41,11 @@ class Agreement:
     error: float
     picture: str  # the one with that error
     cosine: float | None  # between embeddings, under each common mask; the trunk only
+    limits: Limits
 
     @property
     def acceptable(self) -> bool:
-        return self.error <= MAX_ERROR and (self.cosine is None or self.cosine >= MIN_COSINE)
+        return self.error <= self.limits.error and (self.cosine is None or self.cosine >= self.limits.cosine)
 
     def __str__(self) -> str:
         if math.isinf(self.error):
@@ -43,13 +55,20 @@ class Agreement:
 
 
 class Reference:
-    """What one stage should give for the test pictures, at one size."""
+    """What one stage should give for the test pictures, at one size. With `ranges`, it is in INT8."""
 
-    def __init__(self, bundle: Bundle, stage: str, size: tuple[int, int]) -> None:
-        pictures = dict(_pictures(size))
+    def __init__(self, bundle: Bundle, stage: str, size: tuple[int, int], ranges: Mapping[str, float] | None) -> None:
+        pictures = dict(_pictures(size, extremes=not ranges))
         self._names, self._images = list(pictures), np.stack(list(pictures.values()))
-        self._expected = _run(CpuRunner(bundle.graph(stage)), self._images, 1)
+        graph, self._limits = bundle.graph(stage), FLOAT_LIMITS
+        self._expected = _run(QdqRunner(graph, ranges) if ranges else CpuRunner(graph), self._images, 1)
         self._head = MaskedHead.of(bundle) if stage == "trunk" else None
+        if ranges:
+            noise = self.compare(CpuRunner(graph), (1, *size))
+            self._limits = Limits(
+                max(INT8_SLACK * noise.error, FLOAT_LIMITS.error),
+                min(1 - INT8_SLACK * (1 - (noise.cosine or 1)), FLOAT_LIMITS.cosine),
+            )
 
     def compare(self, runner: Runner, shape: InputShape) -> Agreement:
         """Every slot of the batch is tried: the pictures repeat until they fill the last one."""
@@ -57,17 +76,17 @@ class Reference:
         order = np.arange(math.ceil(len(self._images) / batch) * batch) % len(self._images)
         found, expected = _run(runner, self._images[order], batch), self._expected[order]
         if found.shape != expected.shape:
-            return Agreement(math.inf, self._names[0], None)
+            return Agreement(math.inf, self._names[0], None, self._limits)
         with np.errstate(invalid="ignore", over="ignore"):
             errors = _size(found - expected) / np.maximum(_size(expected), MIN_SIZE)
         errors[~np.isfinite(errors)] = math.inf
         error, picture = float(errors.max()), self._names[order[errors.argmax()]]
         if self._head is None or math.isinf(error):
-            return Agreement(error, picture, None)
+            return Agreement(error, picture, None, self._limits)
         cosines = [
             (self._head.embed(found, mask) * self._head.embed(expected, mask)).sum(1) for mask in COMMON_PATTERNS
         ]
-        return Agreement(error, picture, float(np.min(cosines)))
+        return Agreement(error, picture, float(np.min(cosines)), self._limits)
 
 
 def _run(runner: Runner, images: NDArray[np.uint8], batch: int) -> NDArray[np.float32]:
@@ -78,13 +97,14 @@ def _size(outputs: NDArray[np.float32]) -> NDArray[np.float64]:
     return np.sqrt(np.square(outputs.reshape(len(outputs), -1), dtype=np.float64).mean(1))
 
 
-def _pictures(size: tuple[int, int]) -> Iterator[tuple[str, NDArray[np.uint8]]]:
-    """Faces, and the extremes at which FP16 is likeliest to overflow."""
+def _pictures(size: tuple[int, int], *, extremes: bool) -> Iterator[tuple[str, NDArray[np.uint8]]]:
+    """Faces, and the extremes at which FP16 is likeliest to overflow. INT8's ranges are not made for those."""
     for name, picture in _faces().items():
         yield name, np.asarray(cv2.resize(picture, size[::-1], interpolation=cv2.INTER_AREA), np.uint8)
-    yield "white", np.full((*size, 3), 255, np.uint8)
-    yield "black", np.zeros((*size, 3), np.uint8)
-    yield "noise", np.random.default_rng(0).integers(0, 256, (*size, 3), np.uint8)
+    if extremes:
+        yield "white", np.full((*size, 3), 255, np.uint8)
+        yield "black", np.zeros((*size, 3), np.uint8)
+        yield "noise", np.random.default_rng(0).integers(0, 256, (*size, 3), np.uint8)
 
 
 @cache

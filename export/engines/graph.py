@@ -1,6 +1,7 @@
-"""Prepares a stage's ONNX graph for TensorRT: one fixed shape, constants folded, and FP16 where wanted."""
+"""Prepares a stage's ONNX graph for TensorRT: one fixed shape, constants folded, and FP16 or INT8 where wanted."""
 
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +12,16 @@ from onnx import ModelProto, TensorProto, helper, numpy_helper
 from edge.backends.trt.cache import InputShape
 from edge.errors import BackendError
 from export.graphs.rectifiers import with_prelu
+from export.graphs.symmetric import with_qdq
 
 FLOAT_ONLY_INPUTS = {"Resize": (1, 2)}  # roi and scales, which place pixels and are not data
 
 
-def specialise(graph: bytes, shape: InputShape) -> ModelProto:
-    """TensorRT 8 takes a convolution's weights only as initializers, so the Casts in front of them must go."""
+def specialise(graph: bytes, shape: InputShape, ranges: Mapping[str, float] | None = None) -> ModelProto:
+    """With `ranges`, the result is in INT8.
+
+    TensorRT 8 takes a convolution's weights only as initializers, so the Casts in front of them must go.
+    """
     model = onnx.load_from_string(graph)
     image = next(value for value in model.graph.input if value.name == "image")
     for dimension, size in zip(image.type.tensor_type.shape.dim, (*shape, 3), strict=True):
@@ -38,7 +43,7 @@ def specialise(graph: bytes, shape: InputShape) -> ModelProto:
     del folded.opset_import[:]  # ONNX Runtime lists all its own domains
     folded.opset_import.extend(model.opset_import)
     del folded.graph.value_info[:]
-    return with_prelu(folded)
+    return with_qdq(with_prelu(folded), ranges) if ranges else with_prelu(folded)
 
 
 def to_half(model: ModelProto) -> ModelProto:

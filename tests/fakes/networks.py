@@ -4,8 +4,9 @@ import msgspec
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from edge.bundle import HEAD_FILE, MASK_FILE, Bundle, write_bundle
+from edge.bundle import HEAD_FILE, MASK_FILE, RANGES_FILE, Bundle, write_bundle
 from edge.bundle.manifest import Stage
+from edge.bundle.ranges import Ranges
 
 # Channels, input sizes and the largest batch. The fourth stands for an optional stage.
 STAGES = {
@@ -47,7 +48,7 @@ def tiny_network(channels, *, flatten=False, gain=1.0, seed=0):
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8).SerializeToString()
 
 
-def tiny_bundle(folder, **trunk_options):
+def tiny_bundle(folder, *, int8=(), reach=1.0, **trunk_options):
     starter = Bundle()
     files, stages = {name: starter.read(name) for name in (HEAD_FILE, MASK_FILE)}, {}
     for name, (channels, inputs, max_batch) in STAGES.items():
@@ -56,4 +57,6 @@ def tiny_bundle(folder, **trunk_options):
         stages[name] = Stage(
             graphs={"float": f"{name}.onnx"}, inputs=inputs, max_batch=max_batch, source="", licence=""
         )
+    if int8:
+        files[RANGES_FILE] = Ranges(1, {stage: {"scaled": reach} for stage in int8}).to_bytes()
     return write_bundle(folder, msgspec.structs.replace(starter.manifest, stages=stages, files={}), files)

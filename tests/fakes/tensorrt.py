@@ -50,7 +50,7 @@ class TensorRt:
         libraries = {"CUBLAS": 0, "CUBLAS_LT": 1, "CUDNN": 2} if self.major < 11 else {}
         self.NetworkDefinitionCreationFlag = BoundEnum("NetworkDefinitionCreationFlag", creation[self.major])
         self.BuilderFlag = BoundEnum(
-            "BuilderFlag", {"TF32": 7 if self.major == 8 else 6} | ({"FP16": 0} if self.major < 11 else {})
+            "BuilderFlag", {"TF32": 7 if self.major == 8 else 6} | ({"FP16": 0, "INT8": 1} if self.major < 11 else {})
         )
         self.TacticSource = BoundEnum("TacticSource", libraries | {"EDGE_MASK_CONVOLUTIONS": 3, "JIT_CONVOLUTIONS": 4})
         self.builds = []  # the config of each, for tests to read
@@ -119,14 +119,21 @@ class Parser:
             onnx.checker.check_model(model, full_check=True)
         except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
             yield str(error)
-        weights = {tensor.name for tensor in graph.initializer}
+        weights = {tensor.name: tensor for tensor in graph.initializer}
+        dequantised = _dequantised(model)
         for node in graph.node:
             if node.domain or (old and node.op_type == "LayerNormalization"):
                 yield f"no importer for {node.op_type}"
             if "image" in node.input and node.op_type != "Cast":
                 yield "uint8 must be cast before any other use"
-            if old and node.op_type in ("Conv", "ConvTranspose") and node.input[1] not in weights:
-                yield "the kernel must be an initializer"
+            if old and node.op_type in ("Conv", "ConvTranspose") and node.input[1] not in {*weights, *dequantised}:
+                yield "the kernel must be an initializer, or come from Q/DQ"
+            if node.op_type in ("QuantizeLinear", "DequantizeLinear"):
+                scale, zero = (onnx.numpy_helper.to_array(weights[name]) for name in node.input[1:])
+                if zero.dtype != np.int8 or zero.any() or scale.dtype != np.float32 or not (scale > 0).all():
+                    yield "only symmetric INT8, with positive scales, is supported"
+                if node.op_type == "QuantizeLinear" and scale.size > 1 and node.input[0] not in weights:
+                    yield "activations cannot be quantised by channel"
 
 
 class Config:
@@ -186,8 +193,10 @@ class Builder:
         trt.machine.require(network.parser() is not None, "the parser, which owns the weights, is gone")
         strongly_typed = trt.major == 11 or (trt.major == 10 and network.flags & 2)
         reason = None
-        if strongly_typed and "FP16" in config.flags:
+        if strongly_typed and config.flags & {"FP16", "INT8"}:
             reason = "a strongly typed network takes no precision flags"
+        if not strongly_typed and _dequantised(model) and "INT8" not in config.flags:
+            reason = "the network has Q/DQ layers, and INT8 is not configured in the builder"
         if not all(_shape(model.graph.input[0])):
             reason = "dynamic shapes need an optimization profile"
         if trt.refuses("build_serialized_network", reason):
@@ -198,8 +207,9 @@ class Builder:
         if "FP16" in config.flags:
             model = to_half(model)
         half = any(tensor.data_type == onnx.TensorProto.FLOAT16 for tensor in model.graph.initializer)
+        precision = b"int8" if _dequantised(model) else b"fp16" if half else b"fp32"
         graph = rounding_every_layer(model).SerializeToString()
-        return memoryview(b"|".join([trt.__version__.encode(), b"fp16" if half else b"fp32", graph]))
+        return memoryview(b"|".join([trt.__version__.encode(), precision, graph]))
 
 
 class Engine:
@@ -263,6 +273,10 @@ class ExecutionContext:
 
         queue.submit(work)
         return True
+
+
+def _dequantised(model):
+    return {node.output[0] for node in model.graph.node if node.op_type == "DequantizeLinear"}
 
 
 def _shape(value):

@@ -20,13 +20,8 @@ class TensorRtBackend:
     engine_type = Engine
 
     def __init__(self, bundle: Bundle, precision: Precision | None = None) -> None:
-        if precision == "int8":
-            raise BackendError(
-                "the bundle's INT8 networks are for ONNX Runtime, and TensorRT runs in FP16; "
-                "leave the precision unset, or pass `--backend cpu`"
-            )
         self._gpu = gpu = open_gpu()
-        self._cache = EngineCache(bundle, gpu)
+        self._cache = EngineCache(bundle, gpu, precision)
         precisions = " and ".join(sorted({self._cache.read(key).precision for key in self._cache.needed()}))
         self.description = f"{self.name} (TensorRT {gpu.trt.__version__}, {precisions}, {gpu.name})"
         self._runners: dict[str, TensorRtRunner] = {}
@@ -69,12 +64,12 @@ class TensorRtBackend:
             raise BackendError("the TensorRT back end is closed")
 
 
-def engine_problems(bundle: Bundle) -> list[str]:
+def engine_problems(bundle: Bundle, precision: Precision | None = None) -> list[str]:
     """A line for each engine that is missing, stale or damaged, naming the command that mends it.
 
     Raises BackendError if there is no TensorRT, PyCUDA or GPU.
     """
-    cache = EngineCache(bundle, open_gpu())
+    cache = EngineCache(bundle, open_gpu(), precision)
     problems = []
     for key in cache.needed():
         try:

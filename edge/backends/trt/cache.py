@@ -12,14 +12,15 @@ import platformdirs
 from msgspec import Struct
 
 from edge.backends.trt.gpu import Gpu
-from edge.bundle import STARTER, Bundle
+from edge.bundle import RANGES_FILE, STARTER, Bundle
+from edge.bundle.manifest import Precision
 from edge.errors import BackendError, BundleError
 
 MAGIC = b"FLENGINE"
 FORMAT = 1
 BATCHES = (1, 4, 16)  # each is an engine to build and to hold in memory, so there are few
 InputShape = tuple[int, int, int]  # batch, height, width
-EnginePrecision = Literal["fp16", "fp32"]
+EnginePrecision = Literal["int8", "fp16", "fp32"]
 
 
 class BuildOptions(Struct, frozen=True):
@@ -36,6 +37,7 @@ class EngineKey(Struct, frozen=True):
     tensorrt: str
     gpu: str
     options: BuildOptions
+    ranges: str = ""  # the SHA-256 of the bundle's ranges, for an INT8 engine
 
     @property
     def label(self) -> str:
@@ -56,8 +58,14 @@ class UnusableEngineError(BundleError):
 class EngineCache:
     """One bundle's engines for this GPU. They live outside the bundle, which may be read-only or shared."""
 
-    def __init__(self, bundle: Bundle, gpu: Gpu) -> None:
+    def __init__(self, bundle: Bundle, gpu: Gpu, precision: Precision | None = None) -> None:
         self._bundle, self._gpu = bundle, gpu
+        self._int8_stages = set(bundle.ranges if precision == "int8" else ())
+        if precision == "int8" and not self._int8_stages:
+            raise BackendError(
+                f"{bundle.folder} has no INT8 ranges for TensorRT; make them with `facelatch-export bundle`, "
+                "or leave the precision unset"
+            )
         default = platformdirs.user_cache_path("facelatch") / "engines"
         self.folder = Path(os.environ.get("FACELATCH_ENGINES") or default).expanduser()
         machine = hashlib.sha256(f"{gpu.trt.__version__} {gpu.model}".encode()).hexdigest()
@@ -71,8 +79,9 @@ class EngineCache:
             needs = manifest.stages[name]
             if (graph := manifest.files.get(needs.graphs.get("float", ""))) is None:
                 raise BundleError(f"the {name} stage has no float network; rebuild it with `facelatch-export bundle`")
+            ranges = manifest.files[RANGES_FILE].sha256 if name in self._int8_stages else ""
             keys += [
-                EngineKey(name, (batch, *size), graph.sha256, gpu.trt.__version__, gpu.model, BuildOptions())
+                EngineKey(name, (batch, *size), graph.sha256, gpu.trt.__version__, gpu.model, BuildOptions(), ranges)
                 for size in needs.inputs
                 for batch in (*(batch for batch in BATCHES if batch < needs.max_batch), needs.max_batch)
             ]
@@ -80,7 +89,7 @@ class EngineCache:
 
     def path(self, key: EngineKey) -> Path:
         """The name leaves out the machine, so that an upgrade's engines replace the old ones."""
-        network = hashlib.sha256(f"{key.stage} {key.graph}".encode()).hexdigest()
+        network = hashlib.sha256(f"{key.stage} {key.graph}{key.ranges}".encode()).hexdigest()
         return self.folder / f"{network[:16]}-{'x'.join(map(str, key.shape))}.engine"
 
     def read(self, key: EngineKey) -> EngineFile:
@@ -122,6 +131,7 @@ class EngineCache:
     def refusal(self, key: EngineKey, problem: str) -> UnusableEngineError:
         folder = self._bundle.folder
         command = "facelatch-export engines" + ("" if folder == STARTER else f" --bundle {shlex.quote(str(folder))}")
+        command += " --precision int8" if self._int8_stages else ""
         return UnusableEngineError(f"the engine for {key.label} in {self.folder} {problem}; run `{command}`")
 
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from edge.bundle import MANIFEST_FILE, MASK_FILE, STARTER, Bundle, write_bundle
+from edge.bundle import MANIFEST_FILE, MASK_FILE, RANGES_FILE, STARTER, Bundle, write_bundle
 from edge.bundle.masks import BlockGeometry, MaskDictionary
 from edge.bundle.patterns import CLEAR, EYES, MOUTH, NOSE, blocks_of, pattern_of
 from edge.errors import BundleError
@@ -113,3 +113,17 @@ def test_a_wrong_manifest_is_refused(copy, edit, cause):
     (copy / MANIFEST_FILE).write_text(json.dumps(manifest))
     with pytest.raises(BundleError, match=cause):
         Bundle(copy)
+
+
+def test_a_bundle_from_before_the_int8_ranges_opens(copy):
+    manifest = json.loads((copy / MANIFEST_FILE).read_text())
+    del manifest["files"][RANGES_FILE]
+    (copy / MANIFEST_FILE).write_text(json.dumps(manifest))
+    (copy / RANGES_FILE).unlink()
+    assert Bundle(copy).ranges == {}
+
+
+@pytest.mark.parametrize("data", [b'{"format": 2, "stages": {}}', b'{"format": 1, "stages": {"trunk": {"x": 0}}}', b""])
+def test_unreadable_int8_ranges_are_refused(copy, data):
+    with pytest.raises(BundleError, match=r"cannot read its INT8 ranges.*facelatch-export bundle"):
+        _ = write_bundle(copy, Bundle(copy).manifest, {RANGES_FILE: data}).ranges

@@ -7,9 +7,10 @@ from click.testing import CliRunner
 
 from edge.backends.cpu import CpuRunner
 from edge.backends.trt import TensorRtBackend, engine_problems
-from edge.errors import BackendError
+from edge.errors import BackendError, BundleError
 from export.cli import main
 from export.engines import build_engines
+from export.engines.int8 import QdqBackend
 from tests.fakes.gpu import fake_gpu
 from tests.fakes.networks import ENGINES, tiny_bundle
 from tests.fakes.tensorrt import VERSIONS
@@ -59,6 +60,41 @@ def test_a_network_that_overflows_fp16_is_built_in_fp32_and_says_so(tmp_path, ve
         assert "fp16 and fp32" in TensorRtBackend(bundle).description
     assert [report.key.stage for report in reports if report.precision == "fp32"] == ["trunk"]
     assert any("trunk 1x112x112: FP16 was refused" in line and "no finite result" in line for line in messages)
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_int8_engines_stand_beside_the_fp16_ones_and_run_only_when_asked_for(tmp_path, version):
+    bundle = tiny_bundle(tmp_path, int8=["trunk"])
+    images = np.random.default_rng(1).integers(0, 256, (1, 112, 112, 3), np.uint8)
+    with fake_gpu(version) as machine:
+        list(build_engines(bundle))
+        with pytest.raises(BundleError, match=r"trunk .* has not been built.* --precision int8`"):
+            TensorRtBackend(bundle, "int8")
+        result = engines("--bundle", bundle.folder, "--precision", "int8", "--json")
+        lines = list(map(json.loads, result.stdout.splitlines()))
+        assert [(line["stage"], line["precision"]) for line in lines if line["status"] == "built"] == [
+            ("trunk", "int8")
+        ]
+        quick, usual = TensorRtBackend(bundle, "int8"), TensorRtBackend(bundle)
+        assert "fp16 and int8," in quick.description and ", fp16," in usual.description
+        found, half = quick.load("trunk").run(images), usual.load("trunk").run(images)
+    assert machine.trt.builds[-1].flags - {"TF32"} == ({"INT8"} if version.startswith("8.") else set())
+    np.testing.assert_allclose(found, QdqBackend(bundle).load("trunk").run(images), atol=1e-4)
+    assert 0.005 < np.abs(found - half).max() < 0.1
+
+
+def test_an_int8_engine_that_disagrees_is_not_replaced_by_another_precision(tmp_path, machine):
+    bundle = tiny_bundle(tmp_path, int8=["detector"])
+    machine.trt.distort = lambda output, precision: output * (1.1 if precision == "int8" else 1)
+    with pytest.raises(BackendError, match="detector 1x32x32: it differs too much"):
+        list(build_engines(bundle, precision="int8"))
+    assert len(engine_problems(bundle, "int8")) == ENGINES
+
+
+def test_new_ranges_need_new_engines(tmp_path, machine):
+    list(build_engines(tiny_bundle(tmp_path, int8=["trunk"]), precision="int8"))
+    (problem,) = engine_problems(tiny_bundle(tmp_path, int8=["trunk"], reach=0.9), "int8")
+    assert "trunk" in problem
 
 
 def spoil_last_slot(output):

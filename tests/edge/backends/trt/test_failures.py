@@ -79,8 +79,8 @@ def test_an_old_tensorrt_or_driver_is_refused(tiny):
             TensorRtBackend(tiny)
 
 
-def test_int8_is_refused(tiny):
-    with pytest.raises(BackendError, match="INT8 networks are for ONNX Runtime"):
+def test_int8_is_refused_for_a_bundle_without_ranges(tiny, jetson):
+    with pytest.raises(BackendError, match=r"no INT8 ranges.*facelatch-export bundle"):
         TensorRtBackend(tiny, "int8")
 
 
