@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 
 HEADER = struct.Struct("<IId")  # width, height, time.monotonic() at capture; BGR bytes follow
 CLOCK_DRIFT = 1e-3  # how much slower than ours a camera's clock may run
+SETTLE_S = 0.25  # of stream that gains nothing on the clock; a shorter lull may be only a busy processor
+UNTIMED_STEP_S = 0.1  # what a frame counts for when its timestamp has not moved, as FFmpeg's second has not
+LONGEST_DRAIN_S = 2.0  # a camera whose timestamps run fast gains for ever
 
 
 class CaptureClock:
@@ -28,17 +31,20 @@ class CaptureClock:
     def __init__(self) -> None:
         self._offset = math.inf  # the least (arrival - timestamp) seen: that of a frame that did not wait
         self._timestamp = -math.inf
+        self._first_arrival = math.inf
+        self._steady_s = 0.0
         self._caught_up = False
 
     def date(self, timestamp: float, arrival: float) -> float | None:
         """None while the frames that piled up during connection are being drained."""
         step, offset = timestamp - self._timestamp, arrival - timestamp
-        first = self._timestamp == -math.inf
-        self._timestamp = timestamp
-        if not first and step <= 0:  # the timestamps restarted, or the source has none
-            self._offset, self._caught_up = offset, True
-        elif not first and offset > self._offset - step / 4:
-            self._caught_up = True
+        self._timestamp, self._first_arrival = timestamp, min(arrival, self._first_arrival)
+        if step <= 0:  # the timestamps restarted, or the source has none
+            self._offset = offset
+            self._steady_s += UNTIMED_STEP_S
+        elif math.isfinite(step):  # not the first
+            self._steady_s = self._steady_s + step if offset > self._offset - step / 4 else 0.0
+        self._caught_up |= self._steady_s >= SETTLE_S or arrival - self._first_arrival >= LONGEST_DRAIN_S
         self._offset = min(offset, self._offset + CLOCK_DRIFT * max(step, 0))
         return timestamp + self._offset if self._caught_up else None
 

@@ -99,11 +99,24 @@ def test_reconnecting_to_the_same_frozen_picture_does_not_clear_the_fault():
 def test_a_backlog_is_skipped_at_first_and_dated_later():
     clock = CaptureClock()
     assert [clock.date(frame / 10, 50 + frame / 1000) for frame in range(10)] == [None] * 10
-    assert clock.date(1.0, 50.109) == pytest.approx(50.109)
-    assert clock.date(1.1, 53.0) == pytest.approx(50.209, abs=0.001)
+    assert [clock.date(1 + frame / 10, 50.109 + frame / 10) for frame in range(3)][-1] == pytest.approx(
+        50.309, abs=1e-3
+    )
+    assert clock.date(1.3, 53.0) == pytest.approx(50.409, abs=0.001)
 
 
-@pytest.mark.parametrize("rate", [0, 0.9995, 1.0005])
+@pytest.mark.parametrize("stall_s", [0, 0.2])
+def test_a_repeated_timestamp_or_a_stall_does_not_pass_a_backlog_off_as_fresh(stall_s):
+    """FFmpeg gives an RTSP stream's first two frames the same time. Here they are a second old on arrival."""
+    clock, timestamps = CaptureClock(), [0, *(frame / 20 for frame in range(60))]
+    dates = [clock.date(time, max(time, 1 + stall_s * (at > 4))) for at, time in enumerate(timestamps)]
+    assert dates[-1] is not None
+    assert all(
+        date is None or date == pytest.approx(time, abs=0.02) for date, time in zip(dates, timestamps, strict=True)
+    )
+
+
+@pytest.mark.parametrize("rate", [0, 0.9995, 1.0005, 2])
 def test_a_drifting_or_absent_timestamp_does_not_age_frames(rate):
     clock = CaptureClock()
     dates = [clock.date(second * rate, second) for second in range(10_000)]
@@ -111,7 +124,7 @@ def test_a_drifting_or_absent_timestamp_does_not_age_frames(rate):
 
 
 def test_a_usb_camera_is_asked_for_its_mode_and_believed_about_its_size(monkeypatch):
-    asked, frames = {}, iter(range(3))
+    asked, frames = {}, iter(range(5))
 
     class Driver:
         def __init__(self, device, api):
