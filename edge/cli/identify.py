@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from edge.cli.options import FOLDER, announce_backend, json_option, print_json, recognizer_options
+from edge.cli.options import FOLDER, announce_backend, json_option, loading, print_json, recognizer_options
 from edge.errors import PictureError
 
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
-    from edge.recognizer import Match
+    from edge.recognizer import Match, Recognizer
 
 PICTURE = click.Path(path_type=Path)
 annotate_option = click.option("--annotate", type=FOLDER, help="Write each picture here, with its faces marked.")
@@ -26,10 +26,7 @@ annotate_option = click.option("--annotate", type=FOLDER, help="Write each pictu
 @json_option
 def identify(pictures: tuple[Path, ...], annotate: Path | None, as_json: bool, **settings: Any) -> None:
     """Say who is in each picture. Exits 1 if a picture cannot be read; no face or no match is not an error."""
-    from edge.recognizer import Recognizer
-
-    with Recognizer(**settings) as recognizer:
-        announce_backend(recognizer.backend.description)
+    with _open(settings) as recognizer:
         results = [_report(path, recognizer.identify, annotate, as_json) for path in pictures]
     if None in results:
         raise SystemExit(1)
@@ -43,15 +40,21 @@ def identify(pictures: tuple[Path, ...], annotate: Path | None, as_json: bool, *
 @json_option
 def verify(picture: Path, person_id: str, annotate: Path | None, as_json: bool, **settings: Any) -> None:
     """Check that the largest face in a picture is the person with this id. Exits 0 only if it is."""
-    from edge.recognizer import Recognizer
-
-    with Recognizer(**settings) as recognizer:
-        announce_backend(recognizer.backend.description)
+    with _open(settings) as recognizer:
         matches = _report(
             picture, lambda photo: [*filter(None, [recognizer.verify(photo, person_id)])], annotate, as_json
         )
     if not (matches and matches[0].accepted):
         raise SystemExit(1)
+
+
+def _open(settings: dict[str, Any]) -> "Recognizer":
+    with loading():
+        from edge.recognizer import Recognizer
+
+        recognizer = Recognizer(**settings)
+    announce_backend(recognizer.backend.description)
+    return recognizer
 
 
 def _report(

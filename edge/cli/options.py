@@ -1,7 +1,9 @@
 """Options and output that the commands share."""
 
+import gc
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +44,16 @@ def recognizer_options(command: Callable[..., None]) -> Callable[..., None]:
     for option in (rate_option, precision_option, backend_option, bundle_option, key_file, gallery_option):
         command = option(command)
     return command
+
+
+@contextmanager
+def loading() -> Iterator[None]:
+    """For imports and long reads, which make many objects and no garbage: looking for it takes a tenth of the time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 def print_json(record: Any) -> None:

@@ -4,7 +4,7 @@ import unicodedata
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from edge.gallery.records import Person
+import msgspec
 
 
 def fold(text: str) -> str:
@@ -12,6 +12,15 @@ def fold(text: str) -> str:
     if text.isascii():
         return text.lower()
     return "".join(char for char in unicodedata.normalize("NFKD", text.casefold()) if not unicodedata.combining(char))
+
+
+class Listing(msgspec.Struct, gc=False):
+    """The fields of a stored `Person` that people are found by. It is several times quicker to read."""
+
+    name: str
+    external_id: str | None = None
+    card: str | None = None
+    groups: tuple[str, ...] = ()
 
 
 class _Line(NamedTuple):
@@ -29,7 +38,7 @@ class Directory:
         self._stale = False  # `_sorted` is out of order, and holds lines that were replaced
         self._ids_by_name: dict[str, list[str]] = {}
 
-    def update(self, changes: Iterable[tuple[str, Person | None]], revision: int) -> None:
+    def update(self, changes: Iterable[tuple[str, Listing | None]], revision: int) -> None:
         added = []
         for person_id, person in list(changes):  # all read first, so that an error changes nothing
             if old := self._lines.pop(person_id, None):

@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
 from edge.errors import GalleryError
-from edge.gallery.crypto import DamagedError
+from edge.gallery.crypto import DamagedError, Sealer
+from edge.gallery.reader import decode_person, decode_roster, read_templates
+from edge.gallery.records import Person
 from edge.gallery.store import Gallery
-from edge.gallery.vault import Session
+from edge.gallery.vault import Owner, Session
 
 _LIVING = "SELECT slot FROM people WHERE record IS NOT NULL"
 _LEFTOVERS = {
@@ -36,9 +39,15 @@ def find_damage(gallery: Gallery) -> list[str]:
         for name, person_id in session.sql.execute(query).fetchall():
             with _noting(faults, "state"):
                 gallery.state(name, person_id=person_id)
+        schedule_named = cache(gallery.schedule)
         for (person_id,) in session.sql.execute("SELECT id FROM people WHERE record IS NOT NULL").fetchall():
-            with _noting(faults, f"person {person_id}"):
-                _check_person(gallery, session, person_id)
+            with (
+                _noting(faults, f"person {person_id}"),
+                gallery.database.connection(),
+            ):  # which explains SQLite's errors
+                schedule = _checked_person(gallery, session, person_id).schedule
+                if schedule and schedule_named(schedule) is None:
+                    raise DamagedError("their schedule is missing")
     return faults
 
 
@@ -59,18 +68,23 @@ def find_exposure(gallery: Gallery) -> list[str]:
     ]
 
 
-def _check_person(gallery: Gallery, session: Session, person_id: str) -> None:
-    person = gallery.person(person_id)
-    if person is None:
+def _checked_person(gallery: Gallery, session: Session, person_id: str) -> Person:
+    row = session.sql.execute(
+        "SELECT slot, wrapped, record, roster, card_tag, external_tag, schedule_tag, purge_day "
+        "FROM people JOIN keys USING (slot) WHERE id = ?",
+        (person_id,),
+    ).fetchone()
+    if row is None:
         raise DamagedError("the record cannot be found")
-    query = "SELECT card_tag, external_tag, schedule_tag, purge_day FROM people WHERE id = ?"
-    if session.sql.execute(query, (person_id,)).fetchone() != gallery.lookup_columns(person):
+    slot, wrapped, record, roster = row[:4]
+    owner = Owner(person_id, slot, Sealer(session.unwrap(person_id, wrapped)))
+    person = decode_person(owner.sealer.unseal(record, f"person {person_id}"))
+    if row[4:] != gallery.lookup_columns(person):
         raise DamagedError("the look-up columns differ from the record")
-    if person.schedule and gallery.schedule(person.schedule) is None:
-        raise DamagedError("their schedule is missing")
-    stored = {(template.id, template.pattern) for template in gallery.templates_of(person_id)}
-    if stored != {(entry.id, entry.pattern) for entry in gallery.roster(person_id)}:
+    stored = {(template.id, template.pattern) for template in read_templates(session, owner)}
+    if stored != set(decode_roster(owner.sealer.unseal(roster, f"roster {person_id}"))):
         raise DamagedError("a template is missing, or was put back after its removal")
+    return person
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import json
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 
@@ -11,7 +11,7 @@ import msgspec
 
 from edge.gallery.access import Barred, why_barred
 from edge.gallery.crypto import DamagedError, Sealer
-from edge.gallery.directory import Directory
+from edge.gallery.directory import Directory, Listing
 from edge.gallery.keys import KeyFile
 from edge.gallery.records import MAX_TEXT, Change, Page, Person, Template, TemplateEntry, card_value, clean_text
 from edge.gallery.schedules import Schedule
@@ -19,9 +19,15 @@ from edge.gallery.vault import Owner, Session, Vault
 
 _BATCH = 500  # people read in one transaction; a long one would hold up erasures
 _PEOPLE = "SELECT id, wrapped, record FROM people JOIN keys USING (slot)"
-_decode_person = msgspec.msgpack.Decoder(Person).decode
+# Those of a JSON list of ids, in its order, each with its owner's key.
+TEMPLATES = (
+    "FROM json_each(?) AS wanted CROSS JOIN templates AS t ON t.id = wanted.value "
+    "CROSS JOIN people AS p ON p.slot = t.slot CROSS JOIN keys ON keys.slot = t.slot"
+)
+_decode_listing = msgspec.msgpack.Decoder(Listing).decode
+decode_person = msgspec.msgpack.Decoder(Person).decode
 _decode_template = msgspec.msgpack.Decoder(Template).decode
-_decode_roster = msgspec.msgpack.Decoder(list[tuple[str, int]]).decode
+decode_roster = msgspec.msgpack.Decoder(list[tuple[str, int]]).decode
 
 
 class GalleryReader(Vault):
@@ -97,12 +103,7 @@ class GalleryReader(Vault):
     def templates(self, ids: Iterable[str]) -> dict[str, Template]:
         """By id, in the order asked, without crops. One that has been removed meanwhile is left out."""
         with self.session() as session:
-            rows = session.sql.execute(
-                "SELECT t.id, t.record, p.id, wrapped FROM json_each(?) AS wanted "
-                "CROSS JOIN templates AS t ON t.id = wanted.value "
-                "CROSS JOIN people AS p ON p.slot = t.slot CROSS JOIN keys ON keys.slot = t.slot",
-                (json.dumps(list(ids)),),
-            )
+            rows = session.sql.execute(f"SELECT t.id, t.record, p.id, wrapped {TEMPLATES}", (json.dumps(list(ids)),))
             return {
                 name: _decode_template(Sealer(session.unwrap(who, wrapped)).unseal(record, f"template {name}"))
                 for name, record, who, wrapped in rows
@@ -111,17 +112,8 @@ class GalleryReader(Vault):
     def templates_of(self, person_id: str) -> list[Template]:
         """Oldest first, with their crops. Empty for somebody unknown."""
         with self.session() as session:
-            if (owner := session.find(person_id)) is None:
-                return []
-            query = "SELECT id, record, crop FROM templates WHERE slot = ? ORDER BY rowid"
-            rows = session.sql.execute(query, (owner.slot,)).fetchall()
-        return [
-            msgspec.structs.replace(
-                _decode_template(owner.sealer.unseal(record, f"template {name}")),
-                crop=crop and owner.sealer.unseal(crop, f"crop {name}"),
-            )
-            for name, record, crop in rows
-        ]
+            owner = session.find(person_id)
+            return read_templates(session, owner) if owner else []
 
     def roster(self, person_id: str) -> list[TemplateEntry]:
         """The ids and patterns of a person's templates, without reading a map."""
@@ -152,14 +144,14 @@ class GalleryReader(Vault):
                 sealer = Sealer(session.unwrap(person_id, wrapped))
                 entries = [
                     TemplateEntry(name, pattern, _open_sketch(sealer, sketches.get(name), f"sketch {name} {space}"))
-                    for name, pattern in _decode_roster(sealer.unseal(roster, f"roster {person_id}"))
+                    for name, pattern in decode_roster(sealer.unseal(roster, f"roster {person_id}"))
                 ]
                 yield Change(person_id, revision, False, tuple(entries))
             since_revision = rows[-1][0]
 
     def _roster(self, session: Session, owner: Owner) -> list[tuple[str, int]]:
         (roster,) = session.sql.execute("SELECT roster FROM people WHERE slot = ?", (owner.slot,)).fetchone()
-        return _decode_roster(owner.sealer.unseal(roster, f"roster {owner.id}"))
+        return decode_roster(owner.sealer.unseal(roster, f"roster {owner.id}"))
 
     def _person_where(self, column: str, value: object) -> Person | None:
         with self.session() as session:
@@ -168,8 +160,12 @@ class GalleryReader(Vault):
 
     def _people_with(self, ids: list[str]) -> list[Person]:
         with self.session() as session:
-            query = f"{_PEOPLE} WHERE id = ? AND record IS NOT NULL"
-            return [_open_person(session, *row) for who in ids for row in session.sql.execute(query, (who,))]
+            rows = session.sql.execute(
+                "SELECT p.id, wrapped, record FROM json_each(?) AS wanted "
+                "CROSS JOIN people AS p ON p.id = wanted.value CROSS JOIN keys USING (slot) WHERE record IS NOT NULL",
+                (json.dumps(ids),),
+            )
+            return [_open_person(session, *row) for row in rows]
 
     def _schedules_where(self, condition: str, *values: object) -> list[Schedule]:
         with self.session() as session:
@@ -186,17 +182,30 @@ class GalleryReader(Vault):
             with self.database.aside(), self.session() as session:
                 if session.header.revision > self._directory.revision:
                     rows = session.sql.execute(f"{_PEOPLE} WHERE changed > ?", (self._directory.revision,))
-                    changes = ((row[0], row[2] and _open_person(session, *row)) for row in rows)
+                    changes = ((row[0], row[2] and _decode_listing(_unseal_person(session, *row))) for row in rows)
                     self._directory.update(changes, session.header.revision)
             yield self._directory
 
 
+def read_templates(session: Session, owner: Owner) -> list[Template]:
+    templates, unseal = [], owner.sealer.unseal
+    query = "SELECT id, record, crop FROM templates WHERE slot = ? ORDER BY rowid"
+    for name, record, crop in session.sql.execute(query, (owner.slot,)).fetchall():
+        template = _decode_template(unseal(record, f"template {name}"))
+        templates.append(msgspec.structs.replace(template, crop=unseal(crop, f"crop {name}")) if crop else template)
+    return templates
+
+
 def _open_person(session: Session, person_id: str, wrapped: bytes, record: bytes) -> Person:
-    return _decode_person(Sealer(session.unwrap(person_id, wrapped)).unseal(record, f"person {person_id}"))
+    return decode_person(_unseal_person(session, person_id, wrapped, record))
+
+
+def _unseal_person(session: Session, person_id: str, wrapped: bytes, record: bytes) -> bytes:
+    return Sealer(session.unwrap(person_id, wrapped)).unseal(record, f"person {person_id}")
 
 
 def _open_sketch(sealer: Sealer, sealed: bytes | None, context: str) -> bytes | None:
-    if sealed is not None:
-        with suppress(DamagedError):  # of another space, or damaged: either way the index makes it again
-            return sealer.unseal(sealed, context)
-    return None
+    try:
+        return None if sealed is None else sealer.unseal(sealed, context)
+    except DamagedError:  # of another space, or damaged: either way the index makes it again
+        return None

@@ -1,5 +1,6 @@
 """The gallery, and every change that can be made to it. A call that returns has reached the disk."""
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
@@ -13,7 +14,7 @@ from edge.gallery import database, lease, schema
 from edge.gallery.crypto import KEY_BYTES, WRAPPED_KEY_BYTES, Sealer, new_key
 from edge.gallery.files import locked, make_private_folder
 from edge.gallery.keys import KeyFile, fingerprint
-from edge.gallery.reader import GalleryReader
+from edge.gallery.reader import TEMPLATES, GalleryReader
 from edge.gallery.records import MAX_TEMPLATES, Person, Template, card_value, new_id, utc_now
 from edge.gallery.schedules import Schedule
 from edge.gallery.vault import Owner, Session, UnknownPersonError, wrapper
@@ -210,13 +211,14 @@ class Gallery(GalleryReader):
 
     def save_sketches(self, space: str, sketches: Mapping[str, bytes] | Iterable[tuple[str, bytes]]) -> None:
         """Cache a sketch for each template id, in place of any other. Not a change: the revision stays."""
-        query = "SELECT slot, p.id, wrapped FROM templates AS t JOIN people AS p USING (slot) JOIN keys USING (slot)"
         pairs = dict(sketches)
         with self.session(write=True) as session:
-            for name, sketch in pairs.items():
-                for slot, person_id, wrapped in session.sql.execute(f"{query} WHERE t.id = ?", (name,)).fetchall():
-                    sealed = Sealer(session.unwrap(person_id, wrapped)).seal(sketch, f"sketch {name} {space}")
-                    session.sql.execute("REPLACE INTO sketches VALUES (?, ?, ?)", (slot, name, sealed))
+            owners = session.sql.execute(f"SELECT t.id, t.slot, p.id, wrapped {TEMPLATES}", (json.dumps(list(pairs)),))
+            rows = [
+                (slot, name, Sealer(session.unwrap(who, wrapped)).seal(pairs[name], f"sketch {name} {space}"))
+                for name, slot, who, wrapped in owners.fetchall()
+            ]
+            session.sql.executemany("REPLACE INTO sketches VALUES (?, ?, ?)", rows)
 
     def swap_templates(
         self,

@@ -61,6 +61,10 @@ class Session(NamedTuple):
             raise UnknownPersonError(person_id)
         return owner
 
+    def unseal_for(self, person_id: str, sealed: bytes) -> bytes | None:
+        owner = self.find(person_id)
+        return owner.sealer.unseal(sealed, f"data of {person_id}") if owner else None
+
     def next_revision(self) -> int:
         self.sql.execute("UPDATE gallery SET revision = revision + 1")
         return self.sql.execute("SELECT revision FROM gallery").fetchone()[0]
@@ -217,8 +221,7 @@ class Vault:
     def unseal_for(self, person_id: str, sealed: bytes) -> bytes | None:
         """None once the person's key is gone. Raises DamagedError if the bytes were altered."""
         with self.session() as session:
-            owner = session.find(person_id)
-        return owner.sealer.unseal(sealed, f"data of {person_id}") if owner else None
+            return session.unseal_for(person_id, sealed)
 
     def state(self, name: str, *, person_id: str | None = None) -> bytes | None:
         with self.session() as session:

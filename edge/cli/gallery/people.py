@@ -1,15 +1,17 @@
 """Commands that show people."""
 
 import json
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Sequence
 from datetime import datetime
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from edge.cli.gallery.common import find_person, with_gallery
-from edge.cli.options import FILE, json_option, print_json
+from edge.cli.options import FILE, json_option, loading, print_json
 
 if TYPE_CHECKING:
     from edge.gallery.records import Person
@@ -22,6 +24,7 @@ group_option = click.option("--group", help="Only the members of this group.")
 @group_option
 @json_option
 @with_gallery
+@loading()
 def list_people(gallery: "Gallery", group: str | None, as_json: bool) -> None:
     """List everybody, by name."""
     _print_people(gallery, gallery.search(group=group, limit=None).people, as_json)
@@ -32,6 +35,7 @@ def list_people(gallery: "Gallery", group: str | None, as_json: bool) -> None:
 @group_option
 @json_option
 @with_gallery
+@loading()
 def search(gallery: "Gallery", words: tuple[str, ...], group: str | None, as_json: bool) -> None:
     """Find people by part of a name, external id or card.
 
@@ -52,7 +56,7 @@ def show(gallery: "Gallery", who: str, as_json: bool) -> None:
     from edge.bundle.patterns import blocks_of, describe
 
     person = find_person(gallery, who)
-    templates = gallery.templates_of(person.id)
+    templates, access = gallery.templates_of(person.id), _access_now(gallery)(person)
     if as_json:
         summaries = [
             {
@@ -64,12 +68,12 @@ def show(gallery: "Gallery", who: str, as_json: bool) -> None:
             }
             for template in templates
         ]
-        print_json({**_as_json(gallery, person), "templates": summaries})
+        print_json({**_as_json(person, access), "templates": summaries})
         return
     lines = [
         ("name", person.name),
         ("id", person.id),
-        ("access now", _access(gallery, person).replace("_", " ")),
+        ("access now", access.replace("_", " ")),
         ("external id", person.external_id),
         ("card", person.card),
         ("groups", ", ".join(person.groups)),
@@ -114,35 +118,47 @@ def export(gallery: "Gallery", who: str, output: Path | None) -> None:
 
 
 def _print_people(gallery: "Gallery", people: Sequence["Person"], as_json: bool) -> None:
+    access_of = _access_now(gallery)
     if as_json:
-        for person in people:
-            print_json(_as_json(gallery, person))
+        sys.stdout.writelines(json.dumps(_as_json(person, access_of(person))) + "\n" for person in people)
         return
-    from rich.cells import cell_len
-
     # Rich's own table takes a minute over 100,000 rows.
     rows = [("id", "name", "external id", "card", "groups", "access now")]
     for person in people:
-        access = _access(gallery, person).replace("_", " ")
+        access = access_of(person).replace("_", " ")
         rows.append(
             (person.id, person.name, person.external_id or "", person.card or "", ", ".join(person.groups), access)
         )
-    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-    for row in rows if people else ():
-        cells = (cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True))
-        click.echo("  ".join(cells).rstrip())
+    if people:
+        columns = [_padded(column) for column in zip(*rows, strict=True)]
+        click.echo("\n".join("  ".join(cells).rstrip() for cells in zip(*columns, strict=True)))
     click.echo(f"{len(people)} {'person' if len(people) == 1 else 'people'}", err=True)
 
 
-def _as_json(gallery: "Gallery", person: "Person") -> dict[str, Any]:
+def _padded(cells: Sequence[str]) -> list[str]:
+    from rich.cells import cell_len
+
+    lengths = [len(cell) if cell.isascii() else cell_len(cell) for cell in cells]
+    width = max(lengths)
+    return [cell + " " * (width - length) for cell, length in zip(cells, lengths, strict=True)]
+
+
+def _as_json(person: "Person", access: str) -> dict[str, Any]:
     import msgspec
 
-    return {**msgspec.to_builtins(person), "access": _access(gallery, person)}
+    return {**msgspec.to_builtins(person), "access": access}
 
 
-def _access(gallery: "Gallery", person: "Person") -> str:
-    barred = gallery.why_barred(person, datetime.now().astimezone())
-    return barred.value if barred else "allowed"
+def _access_now(gallery: "Gallery") -> "Callable[[Person], str]":
+    from edge.gallery.access import why_barred
+
+    now, schedule_named = datetime.now().astimezone(), cache(gallery.schedule)
+
+    def access(person: "Person") -> str:
+        barred = why_barred(person, schedule_named(person.schedule) if person.schedule else None, now)
+        return barred.value if barred else "allowed"
+
+    return access
 
 
 def _local(moment: datetime | None) -> str | None:

@@ -5,27 +5,21 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import NamedTuple
 
 import numpy as np
 
 from edge.backends.base import Backend
 from edge.bundle import Bundle
-from edge.bundle.patterns import BLOCKS, COMMON_PATTERNS
+from edge.bundle.patterns import BLOCKS, CLEAR
 from edge.gallery.index.embeddings import StoredEmbeddings
 from edge.gallery.index.shelf import Shelf, quantise, row_type
-from edge.gallery.index.sketches import SketchWriter, sketch_space
+from edge.gallery.index.sketches import JointHead, SketchWriter, sketch_space, standing_patterns
 from edge.gallery.records import Change, TemplateEntry
 from edge.gallery.store import Gallery
 
 _CHANGES_AT_ONCE = 512
 
-
-class _Arrival(NamedTuple):
-    person_id: str
-    template_id: str
-    pattern: int
-    sketch: bytes
+_Arrivals = defaultdict[int, list[tuple[str, str, bytes]]]  # by enrolled pattern: a person, a template and its sketch
 
 
 class Catalogue:
@@ -33,12 +27,13 @@ class Catalogue:
 
     def __init__(self, gallery: Gallery, bundle: Bundle, embeddings: StoredEmbeddings, backend: Backend) -> None:
         self._gallery, self._embeddings, self._backend = gallery, embeddings, backend
-        self._calibration, self._size = bundle.manifest.calibration, bundle.manifest.embedding_size
+        self._bundle, self._size = bundle, bundle.manifest.embedding_size
         self._space = sketch_space(bundle)
         self._writer = SketchWriter(gallery, self._space)
         self.shelves: dict[int, Shelf] = {}  # by the pattern that their templates were enrolled with
         self._places: dict[str, tuple[int, ...]] = {}  # a person's slots and patterns, packed to stay small
         self._waiting: dict[str, list[TemplateEntry]] = {}  # by person, oldest change first
+        self._bare_head: JointHead | None = None  # while anybody waits
         self._revision, self._generation = -1, ""
 
     def __len__(self) -> int:
@@ -71,7 +66,7 @@ class Catalogue:
         self._clear()
 
     def _apply(self, changes: Iterable[Change]) -> None:
-        arrivals: list[_Arrival] = []
+        arrivals: _Arrivals = defaultdict(list)
         for change in {change.person_id: change for change in changes}.values():
             person_id = change.person_id
             entries = self._keep_only(person_id, change.templates) if person_id in self._places else change.templates
@@ -80,7 +75,7 @@ class Catalogue:
                 if entry.sketch is None:
                     self._waiting.setdefault(person_id, []).append(entry)
                 else:
-                    arrivals.append(_Arrival(person_id, entry.id, entry.pattern, entry.sketch))
+                    arrivals[entry.pattern].append((person_id, entry.id, entry.sketch))
         self._shelve(arrivals)
 
     def _keep_only(self, person_id: str, entries: tuple[TemplateEntry, ...]) -> tuple[TemplateEntry, ...]:
@@ -105,48 +100,54 @@ class Catalogue:
         for person_id in person_ids:
             for entry in self._waiting[person_id]:
                 owners[entry.pattern][entry.id] = person_id
-        arrivals = []
+        arrivals: _Arrivals = defaultdict(list)
         for pattern, owner_of in owners.items():
-            embeddings = self._embeddings.read(list(owner_of), list(self._shelf(pattern).standing))
-            rows = quantise(embeddings.reshape(-1, self._size)).reshape(embeddings.shape[:2])
-            present = [np.isfinite(one).all() for one in embeddings]
-            for (template_id, person_id), row in itertools.compress(zip(owner_of.items(), rows, strict=True), present):
-                arrivals.append(_Arrival(person_id, template_id, pattern, row.tobytes()))
+            head = self._head(pattern)
+            for start in range(0, len(owner_of), batch := self._embeddings.batch):
+                templates = self._gallery.templates(itertools.islice(owner_of, start, start + batch))
+                if not templates:  # they have left meanwhile
+                    continue
+                embeddings = head.embed(list(templates.values()))
+                rows = quantise(embeddings.reshape(-1, self._size)).reshape(embeddings.shape[:2])
+                sound = np.isfinite(embeddings.sum(axis=(1, 2))).tolist()
+                for template_id, row in itertools.compress(zip(templates, rows, strict=True), sound):
+                    arrivals[pattern].append((owner_of[template_id], template_id, row.tobytes()))
         self._shelve(arrivals)
         for person_id in person_ids:
             del self._waiting[person_id]
         if not self._waiting:
-            self._waiting = {}  # an emptied dict keeps its table
-        self._writer.save({arrival.template_id: arrival.sketch for arrival in arrivals})
+            self._waiting, self._bare_head = {}, None  # an emptied dict keeps its table
+        self._writer.save({template_id: sketch for group in arrivals.values() for _, template_id, sketch in group})
 
-    def _shelve(self, arrivals: list[_Arrival]) -> None:
-        by_pattern = defaultdict(list)
-        for arrival in arrivals:
-            by_pattern[arrival.pattern].append(arrival)
+    def _shelve(self, arrivals: _Arrivals) -> None:
+        places = self._places
         try:
-            for pattern, group in by_pattern.items():
+            for pattern, group in arrivals.items():
                 shelf = self._shelf(pattern)
-                person_ids, template_ids, _, sketches = zip(*group, strict=True)
+                person_ids, template_ids, sketches = zip(*group, strict=True)
                 rows = np.frombuffer(b"".join(sketches), row_type(self._size)).reshape(len(group), len(shelf.standing))
                 for person_id, slot in zip(person_ids, shelf.add(template_ids, person_ids, rows), strict=True):
-                    self._places[person_id] = (*self._places.get(person_id, ()), slot << BLOCKS | pattern)
-        except BaseException:
-            self._revision, self._generation = (
-                -1,
-                "",
-            )  # half done, as when the GPU is full: the next refresh starts over
+                    places[person_id] = (*places.get(person_id, ()), slot << BLOCKS | pattern)
+        except BaseException:  # half done, as when the GPU is full: the next refresh starts over
+            self._revision, self._generation = -1, ""
             raise
+
+    def _head(self, pattern: int) -> JointHead:
+        """Nearly everybody is enrolled bare, so only that head is kept from batch to batch."""
+        if pattern != CLEAR:
+            return JointHead(self._bundle, list(self._shelf(pattern).standing))
+        self._bare_head = self._bare_head or JointHead(self._bundle, list(self._shelf(CLEAR).standing))
+        return self._bare_head
 
     def _shelf(self, pattern: int) -> Shelf:
         if pattern not in self.shelves:
-            widened = (self._calibration.widen(common) for common in COMMON_PATTERNS)
-            joint = {self._calibration.widen(probe | pattern) for probe in widened if probe is not None}
-            self.shelves[pattern] = Shelf(self._backend, self._size, sorted(both for both in joint if both is not None))
+            patterns = standing_patterns(self._bundle.manifest.calibration, pattern)
+            self.shelves[pattern] = Shelf(self._backend, self._size, patterns)
         return self.shelves[pattern]
 
     def _clear(self) -> None:
         self._revision, self._generation = -1, ""
-        self._places, self._waiting = {}, {}
+        self._places, self._waiting, self._bare_head = {}, {}, None
         self._embeddings.forget()
         while self.shelves:
             self.shelves.popitem()[1].close()

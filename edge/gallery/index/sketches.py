@@ -4,11 +4,18 @@ import hashlib
 import logging
 import queue
 import threading
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
 
 from edge.bundle import HEAD_FILE, MASK_FILE, Bundle
+from edge.bundle.manifest import Calibration
 from edge.bundle.patterns import COMMON_PATTERNS
 from edge.errors import GalleryError
+from edge.gallery.records import Template
 from edge.gallery.store import Gallery
+from edge.vision.embedding import unit
 
 FORMAT = 1  # a record of `shelf.row_type` for each of the template's standing patterns
 _WAITING_BATCHES = 64
@@ -22,6 +29,44 @@ def sketch_space(bundle: Bundle) -> str:
     hashes = [manifest.files[name].sha256 for name in (HEAD_FILE, MASK_FILE)]
     parts = (FORMAT, hashes, COMMON_PATTERNS, sorted(manifest.calibration.scores))
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+
+
+def standing_patterns(calibration: Calibration, enrolled_as: int) -> list[int]:
+    """The masks of a sketch's rows, in order: each common one, joined with the one that the face was enrolled with."""
+    widened = (calibration.widen(common) for common in COMMON_PATTERNS)
+    joint = {calibration.widen(probe | enrolled_as) for probe in widened if probe is not None}
+    return sorted(both for both in joint if both is not None)
+
+
+class JointHead:
+    """Embeds under several masks for the price of one.
+
+    The map's elements are grouped by which of the masks keep them. Each group meets the head once, and an embedding
+    is a sum of groups. It holds a copy of the head, so keep one only while there is work for it.
+    """
+
+    def __init__(self, bundle: Bundle, patterns: Sequence[int]) -> None:
+        masks, weights = bundle.masks, bundle.head[:-1]
+        keep = np.array([masks.compose(pattern) for pattern in patterns], bool).reshape(-1, len(weights))
+        kept_by = (1 << np.arange(len(patterns))) @ keep
+        self._groups = [
+            (elements, weights[elements], np.flatnonzero(keep[:, elements[0]]).tolist())
+            for elements in (np.flatnonzero(kept_by == group) for group in set(kept_by.tolist()) - {0})
+        ]
+        self._biases = np.tile(bundle.head[-1], (len(patterns), 1))
+        if masks.fill is not None:
+            self._biases += np.where(keep, np.float32(0), masks.fill) @ weights
+
+    def embed(self, templates: Sequence[Template]) -> NDArray[np.float32]:
+        """(templates, patterns, embedding size) unit vectors."""
+        values = np.frombuffer(b"".join(template.data for template in templates), np.int8).reshape(len(templates), -1)
+        embeddings = np.zeros((len(templates), *self._biases.shape), np.float32)
+        for elements, weights, columns in self._groups:
+            part = values.take(elements, axis=1).astype(np.float32) @ weights
+            for column in columns:
+                embeddings[:, column] += part
+        embeddings *= np.array([template.scale for template in templates], np.float32)[:, None, None]
+        return unit(embeddings + self._biases)
 
 
 class SketchWriter:

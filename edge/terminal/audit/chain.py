@@ -11,7 +11,7 @@ from msgspec import json, msgpack
 
 from edge.gallery.crypto import DamagedError, Sealer, derive
 from edge.gallery.records import JournalEntry
-from edge.gallery.vault import UnknownPersonError, Vault
+from edge.gallery.vault import Session, UnknownPersonError, Vault
 from edge.terminal.audit.records import EPOCH, AuditError, Entry, Head, microseconds
 from edge.terminal.events import EVENT_TYPES, Detail, Event
 
@@ -91,7 +91,7 @@ class Chain:
             link = self._link(link, (*fields, body))
             yield Row(*fields, body, link)
 
-    def open(self, row: Row) -> Entry:
+    def open(self, row: Row, session: Session) -> Entry:
         try:
             frame, details = json.decode(self._sealer.unseal(row.body, _context(row[:-2])))
         except DamagedError:
@@ -99,7 +99,7 @@ class Chain:
         name, personal = None, None
         if row.person_id is not None and row.personal is not None:
             with suppress(DamagedError):  # the body vouches for the bytes, so the id has since got a new key
-                personal = self._gallery.unseal_for(row.person_id, row.personal)
+                personal = session.unseal_for(row.person_id, row.personal)
         if personal is not None:
             facts = json.decode(personal)
             name, facts = facts if row.journal is None else (facts.pop("name", None), facts)

@@ -97,8 +97,8 @@ class AuditLog:
             rows = select(sql, where, after, before, limit, newest_first)
         if not rows:
             return []
-        with self.gallery.snapshot():
-            return [self._chain.open(row) for row in rows]
+        with self.gallery.session() as session:
+            return [self._chain.open(row, session) for row in rows]
 
     def entries(self, where: Filter = EVERYTHING, *, after: int = 0) -> Iterator[Entry]:
         """Every match, oldest first, a page in memory at a time."""

@@ -1,3 +1,4 @@
+import dataclasses
 import math
 import shutil
 import subprocess
@@ -18,6 +19,7 @@ from edge.errors import GalleryError
 from edge.gallery import index as index_module
 from edge.gallery.backup import back_up, restore
 from edge.gallery.index import COHORT, MaskedIndex, rare
+from edge.gallery.index.sketches import JointHead
 from edge.gallery.records import Person, Template
 from edge.gallery.store import Gallery
 from edge.vision.embedding import MaskedHead
@@ -334,3 +336,13 @@ def test_misuse_is_refused(site):
         index.search(site.face(), 511)
     with pytest.raises(GalleryError, match="closed"):
         index.search(site.face(), CLEAR)
+
+
+@pytest.mark.parametrize("filled", [False, True])
+def test_embedding_under_all_masks_at_once_equals_one_at_a_time(site, filled):
+    bundle = Bundle()
+    bundle.masks = dataclasses.replace(bundle.masks, fill=site.face() if filled else None)
+    templates = [Template.from_map(site.face(noise=size)) for size in (0.1, 1, 7)]
+    maps, head = np.stack([one.map for one in templates]), MaskedHead.of(bundle)
+    expected = np.stack([head.embed(maps, pattern) for pattern in PATTERNS], axis=1)
+    np.testing.assert_allclose(JointHead(bundle, PATTERNS).embed(templates), expected, atol=1e-5)
