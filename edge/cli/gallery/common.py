@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from edge.cli.options import gallery_option, key_option
+from edge.cli.options import gallery_option, key_option, loading
 from edge.errors import GalleryError
 
 if TYPE_CHECKING:
@@ -24,7 +24,8 @@ def with_gallery(command: Callable[..., None]) -> Callable[..., None]:
     @key_option
     @functools.wraps(command)
     def run(gallery: Any, key: Any, **options: Any) -> None:
-        from edge.gallery.store import Gallery
+        with loading():
+            from edge.gallery.store import Gallery
 
         with Gallery.open(gallery, key_file=key) as opened:
             command(opened, **options)
@@ -53,9 +54,19 @@ def confirm(question: str, yes: bool) -> None:
 
 
 def after_change(gallery: "Gallery") -> None:
-    """Apply retention dates, and say so if deleted bytes could not be wiped yet."""
-    if purged := gallery.purge_due():
-        click.echo(f"also erased, as their retention had passed: {len(purged)}", err=True)
+    """Apply retention dates if the clock can be trusted, and say so if deleted bytes could not be wiped yet."""
+    from edge.terminal.clock import Clock
+
+    clock = Clock()
+    if (doubt := clock.doubt()) is None:  # one that has leapt ahead would erase everybody who has a date
+        if purged := gallery.purge_due(clock.now()):
+            click.echo(f"also erased, as their retention had passed: {len(purged)}", err=True)
+    elif due := gallery.due_for_purge(clock.now()):
+        click.echo(
+            f"warning: past their retention but not erased: {len(due)}, as {doubt}; "
+            f"if today is {clock.now().astimezone():%Y-%m-%d}, run `facelatch gallery purge`",
+            err=True,
+        )
     if not gallery.finish_erasure(wait=False):
         click.echo(
             "warning: another program is reading the gallery, so old pages stay on disk until the next change "

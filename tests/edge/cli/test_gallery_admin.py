@@ -10,6 +10,7 @@ import pytest
 
 from edge.gallery.records import Person, Template, utc_now
 from edge.gallery.store import Gallery
+from edge.terminal.clock import KernelTime
 
 NAMES = ["=SUM(1)", "[bold]A/B[/bold]", "John Smith", "John Smith", "José Ñúñez", "O'Brien", "김민준"]
 
@@ -98,12 +99,27 @@ def test_export_and_remove_template(run, gallery, tmp_path):
 
 
 @pytest.mark.parametrize("command", [["purge"], ["suspend", "O'Brien"]])
-def test_retention_is_applied(run, gallery, command):
+def test_retention_is_applied(run, gallery, command, monkeypatch):
+    monkeypatch.setattr(KernelTime, "synchronised", lambda _: True)
     due = gallery.add_person(Person(name="Due", retain_until=utc_now() - timedelta(days=1)))
     assert due.id in run("purge", "--dry-run")
     assert gallery.person(due.id)
     run(*command)
     assert gallery.person(due.id) is None
+
+
+def test_a_clock_that_leapt_ahead_erases_nobody_in_passing(run, gallery, monkeypatch):
+    staying = gallery.add_person(Person(name="Staying", retain_until=utc_now() + timedelta(days=30)))
+    right, wrong = utc_now().timestamp(), utc_now() + timedelta(days=3000)
+    monkeypatch.setattr("edge.gallery.store.utc_now", lambda: wrong)
+    monkeypatch.setattr(KernelTime, "wall_s", lambda _: wrong.timestamp())
+    monkeypatch.setattr(KernelTime, "hardware_s", lambda _: [right])
+    monkeypatch.setattr(KernelTime, "synchronised", lambda _: False)
+    for command in (["suspend", "O'Brien"], ["remove", "O'Brien", "--yes"], ["rotate-key"]):
+        assert "past their retention but not erased: 1" in run(*command)
+    assert gallery.person(staying.id)
+    run("purge")  # asked for by name, it believes the clock
+    assert gallery.person(staying.id) is None
 
 
 def test_backup_rotate_lose_and_restore(run, gallery, tmp_path):
