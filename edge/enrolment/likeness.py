@@ -1,6 +1,8 @@
 """Whether a new face is somebody else's, and whether one person's photos agree."""
 
+import itertools
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -12,8 +14,10 @@ from edge.bundle import Bundle
 from edge.bundle.patterns import CLEAR
 from edge.enrolment.records import Portrait
 from edge.gallery.index import COHORT
+from edge.gallery.index.shelf import row_type
+from edge.gallery.index.sketches import sketch_space, standing_patterns
 from edge.gallery.matches import Hit, Neighbours
-from edge.gallery.records import Template
+from edge.gallery.records import Template, TemplateEntry
 from edge.gallery.store import Gallery
 from edge.gallery.thresholds import Thresholds
 from edge.vision.embedding import MaskedHead, unit
@@ -37,65 +41,77 @@ class _Owner(NamedTuple):
     person_id: str
     pattern: int
     length: float
+    sketched: str | None = None  # the template's id, while the row is only its sketch and the length unknown
 
 
 class Likeness:
-    """An embedding of every template in the gallery, and of those that are yet to be committed or never will be."""
+    """An embedding of every template in the gallery, and of those that are yet to be committed or never will be.
+
+    Rows come from the search index's cached sketches where there are any. A map is read once its row is the nearest.
+    """
 
     def __init__(self, bundle: Bundle, head: MaskedHead) -> None:
         self._head, self._calibration = head, bundle.manifest.calibration
-        self._thresholds = Thresholds(self._calibration)
+        self._thresholds, self._space = Thresholds(self._calibration), sketch_space(bundle)
+        self.map_elements = math.prod(bundle.manifest.map_shape)
+        self._gallery: Gallery | None = None
         self._embeddings = np.zeros((0, bundle.manifest.embedding_size), np.float32)
         self._owners: list[_Owner | None] = []  # of each row; None once it is removed
         self._rows: dict[str, list[int]] = {}
         self._count = 0
         self.revision = 0  # of the gallery, when it was last read
 
+    @classmethod
+    def of(cls, bundle: Bundle) -> "Likeness":
+        return cls(bundle, MaskedHead.of(bundle))
+
     def catch_up(self, gallery: Gallery) -> None:
         revision = gallery.revision()
         if revision == self.revision:
             return
-        owners: dict[str, str] = {}
-        for change in {change.person_id: change for change in gallery.changes(self.revision)}.values():
-            rows = self._rows.pop(change.person_id, [])
-            for row in rows:
-                self._embeddings[row], self._owners[row] = 0, None
-            self._count -= len(rows)
-            owners |= {template.id: change.person_id for template in change.templates}
-        ids = list(owners)
-        self._reserve(len(ids))
-        for start in range(0, len(ids), _READ_AT_ONCE):
-            templates = list(gallery.templates(ids[start : start + _READ_AT_ONCE]).values())
-            for template, embedding in zip(templates, self._embed(templates), strict=True):
-                self.add(owners[template.id], embedding, template.pattern)
+        self._gallery, changes = gallery, gallery.changes(self.revision, self._space)
+        self._reserve(0 if self._owners else gallery.template_count())
+        while batch := {change.person_id: change for change in itertools.islice(changes, _READ_AT_ONCE)}:
+            sketched: defaultdict[int, list[tuple[str, TemplateEntry]]] = defaultdict(list)
+            unsketched: dict[str, str] = {}
+            for person_id, change in batch.items():
+                for row in self._rows.pop(person_id, ()):
+                    self._embeddings[row], self._owners[row] = 0, None
+                    self._count -= 1
+                for entry in change.templates:
+                    if entry.sketch and self._calibration.widen(entry.pattern) is not None:
+                        sketched[entry.pattern].append((person_id, entry))
+                    else:
+                        unsketched[entry.id] = person_id
+            for pattern, entries in sketched.items():
+                self._add_sketches(pattern, entries)
+            self._add_maps(gallery, unsketched)
         self.revision = revision
 
     def add(self, person_id: str, embedding: NDArray[np.float32], pattern: int) -> None:
         """`embedding` is not yet normalised."""
-        self._reserve(1)
-        self._embeddings[len(self._owners)] = unit(embedding)
-        self._rows.setdefault(person_id, []).append(len(self._owners))
-        self._owners.append(_Owner(person_id, pattern, float(np.linalg.norm(embedding))))
-        self._count += 1
+        self._append([_Owner(person_id, pattern, float(np.linalg.norm(embedding)))], unit(embedding))
 
-    def nearest_other(self, portrait: Portrait, person_id: str) -> Lookalike | None:
+    def nearest_other(self, face: Portrait | Template, person_id: str) -> Lookalike | None:
         """The other person whom the door would take this face for."""
         if not self._count:
             return None
-        scores = self._embeddings[: len(self._owners)] @ portrait.embedding
+        embedding = self._embed([face])[0] if isinstance(face, Template) else face.embedding * face.length
+        probe = unit(embedding)
+        scores = self._embeddings[: len(self._owners)] @ probe
         scores[self._rows.get(person_id, [])] = -1
-        nearest = np.argpartition(-scores, min(_SHORTLIST, len(scores) - 1))[:_SHORTLIST]
-        best_rows: dict[str, int] = {}
-        for row in nearest[np.argsort(-scores[nearest])].tolist():
-            if (owner := self._owners[row]) and owner.person_id != person_id:
-                best_rows.setdefault(owner.person_id, row)
-        if not best_rows:
-            return None
-        row, *runners_up = best_rows.values()
-        owner = self._owners[row]
-        assert owner is not None
-        pattern = max(self._widen(owner.pattern), self._widen(portrait.pattern), key=int.bit_count)
-        hit = Hit(owner.person_id, float(scores[row]), pattern, portrait.length, owner.length)
+        while True:
+            if not (best_rows := self._best_rows(scores, person_id)):
+                return None
+            row, *runners_up = best_rows
+            owner = self._owners[row]
+            assert owner is not None
+            if owner.sketched is None:
+                break
+            self._read_map(row, owner)
+            scores[row] = self._embeddings[row] @ probe
+        pattern = max(self._widen(owner.pattern), self._widen(face.pattern), key=int.bit_count)
+        hit = Hit(owner.person_id, float(scores[row]), pattern, float(np.linalg.norm(embedding)), owner.length)
         neighbours = Neighbours(hit, scores[runners_up[:COHORT]], self._count)
         confusable, duplicate = (
             self._thresholds.judge(neighbours, attempts).reason in ("match", "ambiguous")
@@ -115,6 +131,48 @@ class Likeness:
         rarities = np.negative(self._calibration.log_rates)
         alike, same = np.interp([-ALIKE_LOG_RATE, -SAME_LOG_RATE], rarities, self._calibration.scores[CLEAR])
         return float(alike), float(same)
+
+    def _best_rows(self, scores: NDArray[np.float32], person_id: str) -> list[int]:
+        """One for each of the nearest other people, the nearest first."""
+        nearest = np.argpartition(-scores, min(_SHORTLIST, len(scores) - 1))[:_SHORTLIST]
+        best_rows: dict[str, int] = {}
+        for row in nearest[np.argsort(-scores[nearest])].tolist():
+            if (owner := self._owners[row]) and owner.person_id != person_id:
+                best_rows.setdefault(owner.person_id, row)
+        return list(best_rows.values())
+
+    def _read_map(self, row: int, owner: _Owner) -> None:
+        assert self._gallery and owner.sketched
+        self._embeddings[row], self._owners[row] = 0, None
+        for template in self._gallery.templates([owner.sketched]).values():  # none, if it has just been removed
+            [embedding] = self._embed([template])
+            self._embeddings[row] = unit(embedding)
+            self._owners[row] = _Owner(owner.person_id, owner.pattern, float(np.linalg.norm(embedding)))
+
+    def _add_sketches(self, pattern: int, entries: list[tuple[str, TemplateEntry]]) -> None:
+        column = standing_patterns(self._calibration, pattern).index(self._widen(pattern))
+        sketches = b"".join(entry.sketch or b"" for _, entry in entries)
+        rows = np.frombuffer(sketches, row_type(self._embeddings.shape[1])).reshape(len(entries), -1)[:, column]
+        owners = [_Owner(person_id, pattern, math.nan, entry.id) for person_id, entry in entries]
+        self._append(owners, rows["values"] * rows["scale"][:, None])
+
+    def _add_maps(self, gallery: Gallery, owners: dict[str, str]) -> None:
+        """`owners` are by template id."""
+        ids = list(owners)
+        for start in range(0, len(ids), _READ_AT_ONCE):
+            templates = list(gallery.templates(ids[start : start + _READ_AT_ONCE]).values())
+            embeddings = self._embed(templates)
+            lengths = zip(templates, np.linalg.norm(embeddings, axis=1).tolist(), strict=True)
+            self._append([_Owner(owners[one.id], one.pattern, length) for one, length in lengths], unit(embeddings))
+
+    def _append(self, owners: list[_Owner], embeddings: NDArray[np.float32]) -> None:
+        self._reserve(len(owners))
+        first = len(self._owners)
+        self._embeddings[first : first + len(owners)] = embeddings
+        for row, owner in enumerate(owners, first):
+            self._rows.setdefault(owner.person_id, []).append(row)
+        self._owners += owners
+        self._count += len(owners)
 
     def _embed(self, templates: Sequence[Template]) -> NDArray[np.float32]:
         embeddings = np.empty((len(templates), self._embeddings.shape[1]), np.float32)

@@ -7,8 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from edge.bench.fillers import Fillers
 from edge.enrolment import Applicant, Enroller, Photo, Rules
-from edge.enrolment.likeness import odd_ones
+from edge.enrolment.likeness import Likeness, odd_ones
 from edge.errors import GalleryError
 from edge.gallery.records import Consent, utc_now
 from edge.gallery.store import Gallery
@@ -195,3 +196,21 @@ def test_photos_beyond_the_limit_are_skipped(enroller, applicant, monkeypatch):
     outcome = enroller.enrol(applicant("Collins", "collins0", "collins1", "collins2"))
     assert sorted(reasons(outcome)) == ["added", "added", "skipped"]
     assert outcome.complete
+
+
+def test_a_new_process_knows_faces_from_their_sketches(enroller, gallery, applicant, analyzer, monkeypatch):
+    collins = enroller.enrol(applicant("Collins", "collins0"))
+    Fillers.plain(analyzer.bundle).fill(gallery, 60)
+    enroller.prepare_search()
+    read, templates = [], gallery.templates
+    monkeypatch.setattr(gallery, "templates", lambda ids: read.extend(ids) or templates(ids))
+    with Enroller(gallery, [analyzer]) as later:
+        assert later.enrol(applicant("Alias", "collins1")).reason == "already_enrolled"
+        assert read == [gallery.roster(collins.id)[0].id]
+        assert reasons(later.enrol(applicant("Collins", "hopper0"))) == ["unlike_other_photos"]
+        assert later.enrol(applicant("Hopper", "hopper0")).status == "added"
+
+    likeness, [face] = Likeness.of(analyzer.bundle), gallery.templates_of(collins.id)
+    likeness.catch_up(gallery)
+    gallery.erase(collins.id)  # between the sketch and the map
+    assert likeness.nearest_other(face, "") is None
