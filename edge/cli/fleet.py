@@ -9,7 +9,8 @@ import click
 
 from edge.cli.fleet_door import door_status, join, retrunk, sync
 from edge.cli.gallery.common import confirm, with_gallery, yes_option
-from edge.cli.options import FILE, FOLDER, json_option, print_json, print_table
+from edge.cli.options import FILE, FOLDER, bundle_option, json_option, print_json, print_table
+from edge.errors import ConfigError
 
 if TYPE_CHECKING:
     from edge.fleet.admin import Admin
@@ -205,11 +206,26 @@ def requests(registry: "Registry", as_json: bool) -> None:
 @fleet.command()
 @click.argument("request_id", metavar="ID")
 @click.option("--group", "groups", multiple=True, help="The person's groups, which decide their doors. Repeatable.")
+@click.option("--allow-lookalike", metavar="REASON", help="Take a face that matches somebody else's, as a twin's.")
+@bundle_option
 @with_admin
-def approve(admin: "Admin", request_id: str, groups: tuple[str, ...]) -> None:
-    """Enrol the person of a request."""
-    person = admin.approve(request_id, groups)
+def approve(
+    admin: "Admin", request_id: str, groups: tuple[str, ...], allow_lookalike: str | None, bundle: Path | None
+) -> None:
+    """Enrol the person of a request, unless the face is somebody else's."""
+    from edge.bundle import Bundle
+    from edge.enrolment.likeness import Likeness
+
+    opened = Bundle(bundle)
+    fits = opened.manifest.feature_space == admin.feature_space
+    if bundle and not fits:
+        raise ConfigError(f"the gallery holds faces from another trunk than that of {bundle}")
+    person, lookalikes = admin.approve(request_id, groups, Likeness.of(opened) if fits else None, allow_lookalike)
     click.echo(f"enrolled {person.name}, in {', '.join(person.groups) or 'no group'}")
+    for other in lookalikes:
+        click.echo(f"warning: looks like {other.name}; check that they are two people", err=True)
+    if not fits:
+        click.echo("warning: the face was compared with nobody's; that needs the gallery's --bundle", err=True)
 
 
 @fleet.command()

@@ -2,16 +2,25 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
 from edge.fleet.registry import Door, Group, Registry, Request, Settings
 from edge.fleet.servers import Address, server_folders, write_private, write_servers, write_users
-from edge.fleet.wire import FleetError, Invitation
+from edge.fleet.wire import Enrolment, FleetError, Invitation
 from edge.gallery import lease
-from edge.gallery.records import MAX_GROUPS, Person, clean_text, new_id
+from edge.gallery.records import MAX_GROUPS, MAX_NOTE, Person, clean_text, new_id
 from edge.gallery.store import Gallery
+
+if TYPE_CHECKING:
+    from edge.enrolment.likeness import Likeness
+
+
+class Approved(NamedTuple):
+    person: Person
+    lookalikes: list[Person]  # whom a door might take them for
 
 
 def init(
@@ -46,6 +55,10 @@ def init(
 class Admin:
     def __init__(self, registry: Registry, actor: str | None = None) -> None:
         self._registry, self._gallery, self._actor = registry, registry.gallery, actor
+
+    @property
+    def feature_space(self) -> str:
+        return self._gallery.feature_space
 
     def set_group(self, name: str, admits: Sequence[str] | None) -> Group:
         """Add a door group, or change whom it admits: people in any of these groups, or with None everybody."""
@@ -120,20 +133,39 @@ class Admin:
     def requests(self) -> list[Request]:
         return [request for request in self._registry.all(Request) if request.state == "waiting"]
 
-    def approve(self, request_id: str, groups: Sequence[str]) -> Person:
-        """The groups are the administrator's to give: those that the door asked for count for nothing."""
+    def approve(
+        self, request_id: str, groups: Sequence[str], likeness: "Likeness | None", allow_lookalike: str | None = None
+    ) -> Approved:
+        """The groups are the administrator's to give: those that the door asked for count for nothing.
+
+        A door knows only its own group's people, so `likeness` compares the face with everybody's. The face of somebody
+        enrolled is refused, unless `allow_lookalike` gives a reason.
+        """
+        if allow_lookalike is not None:
+            allow_lookalike = clean_text(allow_lookalike, "the reason for an override", MAX_NOTE // 4)
+        self._request(request_id)
+        if likeness:
+            likeness.catch_up(self._gallery)  # the long first read holds no lock
         with self._registry.writing():
             request = self._request(request_id)
             enrolment, door = request.enrolment, self._registry.get(Door, request.door)
             assert enrolment is not None and door is not None
             if enrolment.feature_space != self._gallery.feature_space:
                 raise FleetError("the door enrolled this face with another trunk; reject it, and enrol them here")
-            person = enrolment.person.replace(groups=tuple(groups), revision=0)
+            person, note = enrolment.person.replace(groups=tuple(groups), revision=0), f"enrolled at {door.name}"
             with self._gallery.transaction(actor=self._actor):
-                person = self._gallery.add_person(person, enrolment.templates, note=f"enrolled at {door.name}")
+                lookalikes = self._lookalikes(enrolment, likeness) if likeness else []
+                if same := next((other for other, is_duplicate in lookalikes if is_duplicate), None):
+                    if not allow_lookalike:
+                        raise FleetError(
+                            f"this is the face of {same.name} ({same.id}); reject the request, or for twins give "
+                            "--allow-lookalike a reason"
+                        )
+                    note += f"; look-alike allowed: {allow_lookalike}"
+                person = self._gallery.add_person(person, enrolment.templates, note=note)
             self._registry.put(replace(request, enrolment=None, state="approved"))
         self._registry.database.empty_log(0)  # it holds a copy of the face
-        return person
+        return Approved(person, list(dict.fromkeys(other for other, _ in lookalikes)))
 
     def reject(self, request_id: str) -> None:
         with self._registry.writing():
@@ -144,6 +176,14 @@ class Admin:
     def log(self, action: str, **details: object) -> None:
         with self._gallery.transaction(actor=self._actor), self._gallery.session(write=True) as session:
             self._gallery.log(session, action, None, details)
+
+    def _lookalikes(self, enrolment: Enrolment, likeness: "Likeness") -> list[tuple[Person, bool]]:
+        """Each with whether it is the same face."""
+        if any(len(template.data) != likeness.map_elements for template in enrolment.templates):
+            raise FleetError("the door sent a face that does not fit this trunk; reject it, and enrol them here")
+        likeness.catch_up(self._gallery)
+        found = filter(None, (likeness.nearest_other(face, enrolment.person.id) for face in enrolment.templates))
+        return [(other, one.is_duplicate) for one in found if (other := self._gallery.person(one.person_id))]
 
     def _doors(self) -> list[Door]:
         return [door for door in self._registry.all(Door) if not door.revoked]

@@ -1,5 +1,6 @@
 """The fleet as the host last saw it, for `fleet status` and the console."""
 
+from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
 from typing import Literal
@@ -32,7 +33,8 @@ class DoorStatus(msgspec.Struct, frozen=True, kw_only=True):
     problems: dict[str, str] = {}
 
 
-class RequestStatus(msgspec.Struct, frozen=True, kw_only=True):
+@dataclass(frozen=True, kw_only=True)
+class EnrolmentRequest:  # a dataclass, so that the HTTP API can describe it
     id: str
     name: str
     door: str
@@ -88,9 +90,9 @@ def doors(registry: Registry) -> list[DoorStatus]:
     return sorted(map(status, registry.all(Door)), key=lambda door: (door.state == "revoked", door.group, door.name))
 
 
-def requests(registry: Registry) -> list[RequestStatus]:
+def requests(registry: Registry) -> list[EnrolmentRequest]:
     return [
-        RequestStatus(
+        EnrolmentRequest(
             id=request.id,
             name=request.enrolment.person.name,
             door=door.name,

@@ -13,6 +13,7 @@ class WebError(FacelatchError):
 _OPTIONS = {
     "pass --encoding": "set the encoding",
     "--allow-removed": "the option “allow removed”",
+    "--allow-lookalike": "“allow look-alike”",
     "--update": "the option “update”",
     "--flat": "the option “flat”",
     "--date-order": "the date order",

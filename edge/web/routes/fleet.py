@@ -7,6 +7,7 @@ from datetime import datetime
 import msgspec
 from pydantic import BaseModel, Field
 
+from edge.enrolment.likeness import Likeness
 from edge.fleet import overview
 from edge.fleet.admin import Admin
 from edge.fleet.registry import Group, Registry
@@ -39,26 +40,16 @@ class DoorGroup(Body):
     admits: list[str] | None = Field(max_length=MAX_GROUPS, description="People's groups; null is everybody.")
 
 
-class EnrolmentRequest(BaseModel):
-    id: str
-    name: str
-    door: str
-    at: datetime
-    templates: int
-    card: str | None
-    external_id: str | None
-    door_admits: list[str] | None
-
-
 class Fleet(BaseModel):
     problem: str | None = Field(description="Why changes are not reaching the servers.")
     doors: list[FleetDoor]
     groups: list[DoorGroup]
-    requests: list[EnrolmentRequest]
+    requests: list[overview.EnrolmentRequest]
 
 
 class Approval(Body):
     groups: list[str] = Field(max_length=MAX_GROUPS)
+    allow_lookalike: str | None = Field(None, description="Why a face that matches somebody else's is to be taken.")
 
 
 @router.get("/fleet", openapi_extra=needs("viewer"))
@@ -88,11 +79,12 @@ def revoke_door(door_id: str, site: TheSite, caller: TheCaller) -> None:
         Admin(registry, caller.actor).revoke_door(door_id)
 
 
-@router.post("/fleet/requests/{request_id}", status_code=204, openapi_extra=needs("operator"))
+@router.post("/fleet/requests/{request_id}", status_code=204, openapi_extra=needs("operator", "faces"))
 def approve_request(request_id: str, approval: Approval, site: TheSite, caller: TheCaller) -> None:
-    """Enrol the person, under the request's id."""
+    """Enrol the person, under the request's id. 422 if the face is somebody else's."""
     with _registry(site) as registry:
-        Admin(registry, caller.actor).approve(request_id, approval.groups)
+        likeness = Likeness.of(site.bundle)
+        Admin(registry, caller.actor).approve(request_id, approval.groups, likeness, approval.allow_lookalike)
 
 
 @router.delete("/fleet/requests/{request_id}", status_code=204, openapi_extra=needs("operator"))

@@ -24,6 +24,7 @@ from edge.terminal.roster import RosterWatch
 
 NATS_SERVER = shutil.which("nats-server", path=os.pathsep.join([os.environ["PATH"], "/usr/sbin"]))
 SPACE = "the first trunk"
+STARTER_MAP = 6272
 
 
 def until(condition, seconds=30, pause_s=0.02):

@@ -6,13 +6,21 @@ import sys
 from contextlib import ExitStack, closing
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from edge.bundle import STARTER
 from edge.fleet.companion import Companion, Vitals
+from edge.fleet.registry import Door, Registry, Request
 from edge.fleet.servers import Address, server_config
-from edge.gallery.records import Person
+from edge.fleet.wire import Enrolment
+from edge.gallery.records import Person, Template, utc_now
 from edge.gallery.store import Gallery
-from tests.edge.fleet.rig import SPACE, Node, Server, face, free_port, until
+from edge.samples import portraits
+from edge.web.setup import Setup
+from edge.web.site import Site
+from tests.edge.fleet.rig import SPACE, STARTER_MAP, Node, Server, face, free_port, until
+from tests.edge.web.conftest import Web
 
 pytestmark = pytest.mark.fleet
 DEPLOY = Path(__file__).parents[3] / "deploy" / "fleet"
@@ -34,7 +42,7 @@ def test_from_init_to_revocation(facelatch, host, tmp_path):
         return facelatch("fleet", *words, *host.options)
 
     invitation, at_door = tmp_path / "front.invitation", ("--gallery", tmp_path / "door")
-    host.gallery.add_person(Person(name="Ada", groups=("staff",)), [face()])
+    host.gallery.add_person(Person(name="Ada", groups=("staff",)), [face(STARTER_MAP)])
     assert at_host("init", tmp_path / "servers", "--server", f"127.0.0.1:{free_port()}").exit_code == 0
     assert "nothing is being published" in at_host("group", "set", "site", "--admit", "staff").stderr
     assert at_host("invite", "[red]front", "--group", "site", "-o", invitation).exit_code == 0
@@ -55,7 +63,7 @@ def test_from_init_to_revocation(facelatch, host, tmp_path):
         assert all(text in shown.stdout for text in ("[red]front", "starter", "camera: unplugged?[2J"))
         assert facelatch("fleet", "status", *at_door).exit_code == 0
 
-        bob = door.add_person(Person(name="Bob"), [face()])
+        bob = door.add_person(Person(name="Bob"), [face(STARTER_MAP)])
         (request,) = until(lambda: records(at_host("requests", "--json")), pause_s=0.2)
         assert (request["id"], request["door_admits"]) == (bob.id, ["staff"])
         assert at_host("approve", bob.id, "--group", "staff").stdout == "enrolled Bob, in staff\n"
@@ -121,3 +129,50 @@ def test_a_door_that_joins_anew_keeps_nobody_from_before(fleet, facelatch):
 def test_the_config_for_three_is_what_init_writes():
     servers = [Address.parse(f"nats-{number}.example.org") for number in (1, 2, 3)]
     assert (DEPLOY / "three-servers.conf").read_text().endswith(server_config(servers, 0))
+
+
+def requests_at(host, facelatch, tmp_path, *faces):
+    """Makes it a host, and returns the ids of a door's requests for these faces."""
+    facelatch("fleet", "init", tmp_path / "servers", "--server", f"127.0.0.1:{free_port()}", *host.options)
+    facelatch("fleet", "group", "set", "site", "--everybody", *host.options)
+    facelatch("fleet", "invite", "front", "--group", "site", "-o", tmp_path / "invitation", *host.options)
+    enrolments = [Enrolment(Person(name="Alias"), [one], host.gallery.feature_space) for one in faces]
+    with Registry(host.gallery) as registry:
+        (door,) = registry.all(Door)
+        registry.put(*(Request(id=one.person.id, door=door.id, at=utc_now(), enrolment=one) for one in enrolments))
+    return [one.person.id for one in enrolments]
+
+
+def test_a_face_is_not_approved_under_a_second_name(facelatch, host, tmp_path, analyzer):
+    def template(picture):
+        return Template.from_map(analyzer.describe(picture, analyzer.find_in_photo(picture))[0].map)
+
+    collins, hopper = portraits().values()
+    host.gallery.add_person(Person(name="Collins", suspended=True), [template(collins)])
+    again = [template(np.ascontiguousarray(collins[:, ::-1])) for _ in range(2)]
+    twin, triplet, stranger, misfit = requests_at(host, facelatch, tmp_path, *again, template(hopper), face())
+
+    def approve(*words):
+        return facelatch("fleet", "approve", *words, *host.options)
+
+    refused = approve(twin)
+    assert refused.exit_code == 2 and "this is the face of Collins" in refused.stderr
+    assert "does not fit" in approve(misfit).stderr
+    assert approve(twin, "--allow-lookalike", " ").exit_code == 2
+    assert host.gallery.count() == 1
+    assert approve(stranger).exit_code == 0
+    assert "looks like Collins" in approve(twin, "--allow-lookalike", "her twin").stderr
+
+    with closing(Site(Setup(gallery=str(host.folder), key_file=str(host.key_file), backend="cpu"))) as site:
+        web, route = Web(site), f"/api/fleet/requests/{triplet}"
+        assert web.events(reason="person_added")[0]["details"]["note"].endswith("look-alike allowed: her twin")
+        assert "this is the face of" in web.admin.post(route, json={"groups": []}).json()["detail"]
+        assert web.admin.post(route, json={"groups": [], "allow_lookalike": "triplets"}).status_code == 204
+
+
+def test_a_host_on_another_trunk_says_that_it_compared_nothing(facelatch, tmp_path):
+    with closing(Node(tmp_path / "host", SPACE)) as host:
+        (request,) = requests_at(host, facelatch, tmp_path, face())
+        assert "another trunk" in facelatch("fleet", "approve", request, "--bundle", STARTER, *host.options).stderr
+        assert "compared with nobody" in facelatch("fleet", "approve", request, *host.options).stderr
+        assert host.names() == {"Alias"}

@@ -12,7 +12,7 @@ from edge.terminal.audit import AuditLog
 from edge.terminal.events import Event
 from edge.web.setup import Setup
 from edge.web.site import Site
-from tests.edge.fleet.rig import face, until
+from tests.edge.fleet.rig import STARTER_MAP, face, until
 from tests.edge.web.conftest import Web
 from tests.edge.web.support import running
 from tests.edge.web.test_browser import CHROMIUM, console, set_up  # noqa: F401
@@ -25,12 +25,12 @@ def fleet(new_fleet, bundle):
     """Doors in four states, and an enrolment from one."""
     with new_fleet(space=bundle.manifest.feature_space) as fleet:
         fleet.admin.set_group("laboratory", ["chemists"])
-        fleet.enrol_many(5)
+        fleet.enrol_many(5, STARTER_MAP)
         front, lab, old = fleet.door("Front"), fleet.door("Lab <b>2", "laboratory"), fleet.door("Yard", space="old")
         fleet.door("Roof")
         fleet.front = front
         lab.vitals = Vitals("starter", {"camera": "no picture for 40 s"})
-        lab.gallery.add_person(Person(name="Ada <i>", card="12/345"), [face()])
+        lab.gallery.add_person(Person(name="Ada <i>", card="12/345"), [face(STARTER_MAP)])
         for node in (fleet.host, front, lab, old):
             node.start()
         with AuditLog(front.gallery) as audit:

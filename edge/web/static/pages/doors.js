@@ -85,7 +85,11 @@ const groupCells = (group) => [group.name, admitted(group.admits), may("administ
 const approve = ({ id, name, door, door_admits }) => dialog(`Enrol ${name}?`, [
   note(`The face was enrolled at ${door}. Approve it only if you know who made it there.`),
   field("Groups", "groups", { hint: `With commas between them. That door admits: ${admitted(door_admits)}.` }),
-], { verb: "Approve", action: ({ groups }) => api("POST", `/fleet/requests/${id}`, { json: { groups: listed(groups) } }).then(refresh) });
+  field("Allow look-alike", "allow_lookalike", { maxlength: 500, hint: "A face that matches somebody else's is refused. For twins, give the reason here." }),
+], {
+  verb: "Approve",
+  action: ({ groups, allow_lookalike }) => api("POST", `/fleet/requests/${id}`, { json: { groups: listed(groups), allow_lookalike: allow_lookalike.trim() || null } }).then(refresh),
+});
 
 const reject = ({ id, name }) => dialog(`Reject ${name}?`, note("The enrolment is erased here and at its door."), {
   verb: "Reject", kind: "danger", action: () => api("DELETE", `/fleet/requests/${id}`).then(refresh),
