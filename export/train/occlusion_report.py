@@ -12,8 +12,10 @@ from rich.text import Text
 from scipy.special import expit
 from scipy.stats import binomtest
 
+from edge.backends.cpu import open_session
 from edge.bundle.masks import BlockGeometry
 from edge.bundle.patterns import describe
+from edge.errors import BackendError
 from edge.vision.analyzer import Analyzer
 from edge.vision.occlusion import COVERED_SHARE, block_coverage, covered_patterns
 from edge.vision.pictures import load_picture
@@ -51,14 +53,10 @@ def bundle_coverage(analyzer: Analyzer) -> Cover:
 
 
 def onnx_coverage(model: Path, geometry: BlockGeometry) -> Cover:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
     try:
-        session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    except Exception as error:  # ONNX Runtime's errors share no narrower base
-        raise ExportError(f"cannot load {model}: {error}") from error
+        session = open_session(model.read_bytes(), threads=1)
+    except BackendError as error:
+        raise ExportError(f"{model}: {error}") from error
     if [port.name for port in (*session.get_inputs(), *session.get_outputs())] != ["image", "logits"]:
         raise ExportError(f"{model} is not an occlusion network, which takes `image` and gives `logits`")
 

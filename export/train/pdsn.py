@@ -13,8 +13,8 @@ from torch.nn import functional as F
 from edge.bundle.patterns import BLOCKS
 from export.adapt.pairs import Pairs
 from export.train.loop import Plan, fit
+from export.train.objectives import cosface
 
-SCALE, MARGIN = 30, 0.35  # CosFace's
 WIDEST_DENSE_MAP = 128  # channels; on wider maps the paper's dense convolution would cost more than the trunk
 GROUP_CHANNELS = 8
 
@@ -71,8 +71,7 @@ class Siamese(nn.Module):
             drift = 1 - F.cosine_similarity(self._embed(mask * occluded), self._embeddings[sources]).mean()
             return drift + objective.difference_weight * masked_difference / difference.mean()
         labels = self._labels[sources].repeat(2)
-        cosines = F.normalize(self._embed(torch.cat([mask * bare, mask * occluded]))) @ self._centres.T
-        identity = F.cross_entropy(SCALE * (cosines - MARGIN * F.one_hot(labels, len(self._centres))), labels)
+        identity = cosface(self._embed(torch.cat([mask * bare, mask * occluded])), self._centres, labels)
         return identity + objective.difference_weight * masked_difference / self._spread
 
     @torch.no_grad()
