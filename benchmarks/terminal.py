@@ -24,6 +24,7 @@ import numpy as np
 from edge.backends import open_backend
 from edge.backends.base import Runner
 from edge.backends.cpu import CpuBackend
+from edge.backends.views import shrink
 from edge.bundle import Bundle
 from edge.cameras import Camera, CameraSettings, Frame, open_camera
 from edge.cameras.base import Image
@@ -35,7 +36,6 @@ from edge.terminal.events import Event
 from edge.terminal.loop import Terminal
 from edge.vision.alignment import similarity
 from edge.vision.analyzer import Analyzer
-from edge.vision.detection import shrink
 from edge.vision.liveness import Liveness
 
 BARE = ["videos/unmasked_man.mp4", "spoof/real.mp4"]

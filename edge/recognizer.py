@@ -92,12 +92,12 @@ class Recognizer:
     def identify(self, photo: Photo) -> list[Match]:
         """Every face in a still (a file, its bytes or a BGR array), largest first."""
         picture = photo if isinstance(photo, np.ndarray) else load_picture(photo)
-        with self.turn:
+        with self.turn, self.analyzer.holding(picture):
             return [self._match(face) for face in self.analyzer.describe(picture, self.analyzer.find_in_photo(picture))]
 
     def identify_frame(self, frame: NDArray[np.uint8]) -> list[Match]:
         """Like `identify`, with the single quick detection pass that suits a camera."""
-        with self.turn:
+        with self.turn, self.analyzer.holding(frame):
             return [self._match(face) for face in self.analyzer.describe(frame, self.analyzer.find_in_frame(frame))]
 
     def verify(self, photo: Photo, person_id: str) -> Match | None:
@@ -105,7 +105,7 @@ class Recognizer:
         if self.gallery.person(person_id) is None:
             raise GalleryError(f"nobody has the id {person_id!r}; `facelatch gallery list` shows the ids")
         picture = photo if isinstance(photo, np.ndarray) else load_picture(photo)
-        with self.turn:
+        with self.turn, self.analyzer.holding(picture):
             faces = self.analyzer.describe(picture, self.analyzer.find_in_photo(picture)[:1])
             return self._match(faces[0], person_id) if faces else None
 

@@ -1,9 +1,14 @@
 """The seam between face logic and the hardware. One thread at a time may use a back end; any thread may."""
 
-from typing import Protocol
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from edge.backends.views import View  # it imports OpenCV
 
 
 class Runner(Protocol):
@@ -14,21 +19,58 @@ class Runner(Protocol):
         """
 
 
+class Scores(Protocol):
+    """One for each row of a matrix. They last until the back end's next scores are made."""
+
+    def highest(self, count: int) -> tuple[NDArray[np.intp], NDArray[np.float32]]:
+        """The rows and values of up to `count` scores, falling. Absent rows are left out."""
+
+
 class Int8Matrix(Protocol):
     """Rows of a search index, held where they are searched. It grows as rows are written."""
 
-    def write(self, start: int, rows: NDArray[np.int8]) -> None: ...
+    def write(self, start: int, rows: NDArray[np.int8], scales: NDArray[np.float32]) -> None:
+        """A row whose scale is NaN is absent."""
 
-    def dot(self, vector: NDArray[np.int8], count: int) -> NDArray[np.float32]:
-        """The exact products of the first `count` rows with `vector`. The next call may overwrite the result."""
+    def scores(self, vector: NDArray[np.int8], count: int, weight: float, onto: Scores | None = None) -> Scores:
+        """The first `count` rows' exact products with `vector`, times their scales and `weight`, added to `onto`."""
 
     def close(self) -> None: ...
+
+
+class Viewer(Protocol):
+    """Draws views of a picture straight into the inputs of one or more stages, and runs them."""
+
+    def run(
+        self, picture: NDArray[np.uint8], views: Sequence["View"], size: tuple[int, int]
+    ) -> tuple[NDArray[np.uint8], list[NDArray[np.float32]]]:
+        """The images, (N, *size, 3), and each stage's outputs, for any N from 1. They are the caller's own."""
+
+    def network_ms(self, count: int, size: tuple[int, int]) -> dict[str, float]:
+        """For the benchmark: the time of each stage's network alone, in a run of `count` views."""
+
+
+class Accelerator(Protocol):
+    """The work around the networks, where a device does it."""
+
+    def viewer(self, *stages: str) -> Viewer:
+        """It lives until the back end closes."""
+
+    def holding(self, picture: NDArray[np.uint8]) -> AbstractContextManager[None]:
+        """A promise that this array does not change inside the block, so that one upload serves all its views."""
+
+    def head_product(self, face_map: NDArray[np.float32]) -> NDArray[np.float32]:
+        """One flat map times the weights of the bundle's head, without the bias."""
 
 
 class Backend(Protocol):
     @property
     def description(self) -> str:
         """Starts with the back end's name, then its version, precision and device."""
+
+    @property
+    def accelerator(self) -> Accelerator | None:
+        """None where OpenCV and NumPy do that work."""
 
     def load(self, stage: str) -> Runner:
         """The runner lives until the back end closes."""

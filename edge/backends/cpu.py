@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 
 from edge.backends.cores import MAX_DEFAULT_THREADS, usable_cores
 from edge.backends.cpu_matrix import CpuMatrix
+from edge.backends.scores import HostMatrix
 from edge.bundle import Bundle
 from edge.bundle.manifest import Precision
 from edge.errors import BackendError
@@ -37,6 +38,8 @@ class CpuRunner:
 class CpuBackend:
     """Runs each stage in INT8 where the bundle has it, unless asked for float."""
 
+    accelerator = None
+
     def __init__(self, bundle: Bundle, threads: int | None = None, precision: Precision | None = None) -> None:
         has_int8 = any("int8" in stage.graphs for stage in bundle.manifest.stages.values())
         if precision == "int8" and not has_int8:
@@ -52,8 +55,8 @@ class CpuBackend:
         precision = self._precision if self._precision in graphs else "float"
         return CpuRunner(self._bundle.graph(stage, precision), self._threads)
 
-    def matrix(self, columns: int) -> CpuMatrix:
-        return CpuMatrix(columns)
+    def matrix(self, columns: int) -> HostMatrix:
+        return HostMatrix(CpuMatrix(columns))
 
     def close(self) -> None:
         """Nothing to release: sessions hold only host memory."""

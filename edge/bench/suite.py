@@ -1,11 +1,13 @@
 """Runs the cases against a real gallery that grows as they need."""
 
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import cv2
 import numpy as np
@@ -82,13 +84,17 @@ class Suite:
         peers = {peer.name: peer.pipeline(case.size, canvas, case.enrolled) for peer in self._peers}
         if plain := self._plain:
             peers["the usual TensorRT pipeline"] = lambda frame: len(plain.identify_frame(frame))
-        return _compare(race(rivals | peers, frames, self._settings.seconds)) | {"stages_ms": self._stages(frames)}
+        result, stages = _compare(race(rivals | peers, frames, self._settings.seconds)), self._stages(frames)
+        outside = (stages.get("search", 0) + stages["other"]) / sum(stages.values())
+        return result | {"stages_ms": stages, "outside_networks": outside}
 
     def _stages(self, frames: list[NDArray[np.uint8]]) -> dict[str, float]:
         """Medians, from a pass of their own."""
         rounds = []
-        for frame in frames * 3:
+        alone = [self._networks_alone(frame) for frame in frames]
+        for frame, networks in list(zip(frames, alone, strict=True)) * 3:
             watch = Stopwatch()
+            watch.spent_ms.update(networks)
             with ExitStack() as watched:
                 for stage, runner in self.recognizer.analyzer.runners.items():
                     watched.enter_context(watch.watching(stage, runner, "run"))
@@ -98,6 +104,17 @@ class Suite:
                 total = 1000 * (time.perf_counter() - start)
             rounds.append(watch.spent_ms | {"other": total - sum(watch.spent_ms.values())})
         return {stage: float(np.median([spent.get(stage, 0) for spent in rounds])) for stage in rounds[0]}
+
+    def _networks_alone(self, frame: NDArray[np.uint8]) -> dict[str, float]:
+        """On a GPU the networks share their graphs with other work, so each that the frame ran is timed apart."""
+        spent: dict[str, float] = defaultdict(float)
+        for viewer in self.recognizer.analyzer.viewers.values():
+            with mock.patch.object(viewer, "run", wraps=viewer.run) as run:
+                self.recognizer.identify_frame(frame)
+            for _, views, size in (call.args for call in run.call_args_list):
+                for stage, time_ms in viewer.network_ms(len(views), size).items():
+                    spent[stage] += time_ms
+        return spent
 
     def _search(self, case: Case, frames: list[NDArray[np.uint8]]) -> dict[str, Any]:
         faces = [match.face for frame in frames for match in self.recognizer.identify_frame(frame)]

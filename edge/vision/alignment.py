@@ -7,6 +7,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from edge.backends.views import Box, Warp, similarity_matrix
+
 CROP = 112
 TEMPLATE = np.array(
     [[38.2946, 51.6963], [73.5318, 51.5014], [56.0252, 71.7366], [41.5493, 92.3655], [70.7299, 92.2041]]
@@ -21,7 +23,7 @@ _TARGET_CENTRE = sum(_TARGET) / len(_TARGET)
 
 def similarity(landmarks: NDArray[np.floating]) -> NDArray[np.float64]:
     """The 2x3 least-squares similarity transform from picture pixels to aligned pixels."""
-    return _matrix(*_fit(landmarks))
+    return similarity_matrix(*_fit(landmarks))
 
 
 def to_picture(points: NDArray[np.floating], landmarks: NDArray[np.floating]) -> NDArray[np.float64]:
@@ -32,14 +34,22 @@ def to_picture(points: NDArray[np.floating], landmarks: NDArray[np.floating]) ->
 
 def align(picture: NDArray[np.uint8], landmarks: NDArray[np.floating], out: NDArray[np.uint8]) -> None:
     """Write the aligned face into the middle of `out`, 112x112 or larger. Outside the picture is black."""
-    height, width = out.shape[:2]
+    aligned_view(picture, landmarks, (out.shape[0], out.shape[1])).draw(picture, out)
+
+
+def aligned_view(picture: NDArray[np.uint8], landmarks: NDArray[np.floating], size: tuple[int, int]) -> Warp:
+    """What `align` draws, for an image of this height and width."""
+    (height, width), whole = size, Box.around(picture)
     turn, shift = _fit(landmarks)
     shift += complex(width - CROP, height - CROP) / 2
     if 0 < abs(turn) < 1 / MAX_SHRINK:
         corners = [(complex(x, y) - shift) / turn for x in (-1, width) for y in (-1, height)]
-        picture, origin, factor = _reduce(picture, corners, round(-math.log2(abs(turn))))
-        turn, shift = turn * factor, shift + turn * origin
-    cv2.warpAffine(picture, _matrix(turn, shift), (width, height), dst=out)
+        halvings = round(-math.log2(abs(turn)))
+        source = _reduce(whole, corners, factor := 1 << halvings)
+        if source.width and source.height:
+            origin = complex(source.left, source.top) + (factor - 1) / 2 * (1 + 1j)  # the first cell's centre
+            return Warp(source, halvings, turn * factor, shift + turn * origin)
+    return Warp(whole, 0, turn, shift)
 
 
 def _fit(landmarks: NDArray[np.floating]) -> tuple[complex, complex]:
@@ -50,28 +60,13 @@ def _fit(landmarks: NDArray[np.floating]) -> tuple[complex, complex]:
     return turn, _TARGET_CENTRE - turn * centre
 
 
-def _matrix(turn: complex, shift: complex) -> NDArray[np.float64]:
-    return np.array([[turn.real, -turn.imag, shift.real], [turn.imag, turn.real, shift.imag]])
+def _reduce(whole: Box, corners: list[complex], factor: int) -> Box:
+    """The part of the picture around `corners`, in whole cells of `factor` pixels a side."""
 
-
-def _reduce(
-    picture: NDArray[np.uint8], corners: list[complex], halvings: int
-) -> tuple[NDArray[np.uint8], complex, int]:
-    """Average the region around `corners` down by halves, which OpenCV does far quicker than by other factors.
-
-    Also returns where the first new pixel's centre lay, and the factor.
-    """
-    factor = 1 << halvings
-
-    def span(places: list[float], size: int) -> slice:
+    def span(places: list[float], size: int) -> tuple[int, int]:
         start = min(max(int(min(places)), 0), size)
-        return slice(start, start + (min(max(int(max(places)) + factor, 0), size) - start) // factor * factor)
+        return start, (min(max(int(max(places)) + factor, 0), size) - start) // factor * factor
 
-    rows = span([corner.imag for corner in corners], picture.shape[0])
-    columns = span([corner.real for corner in corners], picture.shape[1])
-    region = picture[rows, columns]
-    if not region.size:
-        return picture, 0, 1
-    for _ in range(halvings):
-        region = np.asarray(cv2.resize(region, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA), np.uint8)
-    return region, complex(columns.start, rows.start) + (factor - 1) / 2 * (1 + 1j), factor
+    left, width = span([corner.real for corner in corners], whole.width)
+    top, height = span([corner.imag for corner in corners], whole.height)
+    return Box(left, top, width, height)

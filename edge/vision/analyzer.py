@@ -1,15 +1,17 @@
 """Runs the networks: a picture in, described faces out. It knows nothing of who is enrolled."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from edge.backends.base import Backend
+from edge.backends.base import Backend, Viewer
+from edge.backends.views import draw_all
 from edge.bundle import Bundle
 from edge.errors import BackendError, PictureError
-from edge.vision.alignment import CROP, align
+from edge.vision.alignment import CROP, aligned_view
 from edge.vision.detection import Detection, Detector
 from edge.vision.embedding import MaskedHead
 from edge.vision.finding import find_in_frame, find_in_photo
@@ -33,26 +35,42 @@ class Analyzer:
         self.head = MaskedHead.of(bundle)
         stages = bundle.manifest.stages
         self.runners = {stage: backend.load(stage) for stage in ("detector", "occlusion", "trunk")}
-        self.detector = Detector(self.runners["detector"], bundle.manifest.detector, stages["detector"].inputs)
+        self.viewers: dict[str, Viewer] = {}
+        if device := backend.accelerator:
+            self.viewers = {"canvas": device.viewer("detector"), "faces": device.viewer("occlusion", "trunk")}
+        self.detector = Detector(
+            self.runners["detector"], bundle.manifest.detector, stages["detector"].inputs, self.viewers.get("canvas")
+        )
+
+    def holding(self, picture: NDArray[np.uint8]) -> AbstractContextManager[None]:
+        """Promise not to change this array inside the block, so that a GPU needs it only once."""
+        return self.backend.accelerator.holding(picture) if self.backend.accelerator else nullcontext()
 
     def find_in_frame(self, frame: NDArray[np.uint8]) -> list[Detection]:
         """One quick pass, for a camera. Faces come largest first."""
         check_picture(frame)
-        return find_in_frame(self.detector, frame)
+        with self.holding(frame):
+            return find_in_frame(self.detector, frame)
 
     def find_in_photo(self, photo: NDArray[np.uint8]) -> list[Detection]:
         """For stills, where a face may be tiny or fill the picture. Faces come largest first."""
         check_picture(photo)
-        return find_in_photo(self.detector, photo)
+        with self.holding(photo):
+            return find_in_photo(self.detector, photo)
 
     def describe(self, picture: NDArray[np.uint8], detections: Sequence[Detection]) -> list[Face]:
         if not detections:
             return []
-        crops = np.empty((len(detections), CROP, CROP, 3), np.uint8)
-        for crop, detection in zip(crops, detections, strict=True):
-            align(picture, detection.landmarks, out=crop)
-        coverage = self.coverage(crops)
-        parts = zip(detections, crops, coverage, covered_patterns(coverage).tolist(), self.maps(crops), strict=True)
+        size = (CROP, CROP)
+        views = [aligned_view(picture, detection.landmarks, size) for detection in detections]
+        if viewer := self.viewers.get("faces"):
+            crops, (covered, maps) = viewer.run(picture, views, size)
+            covered, maps = _finite("occlusion", covered)[:, 0], _finite("trunk", maps)
+        else:
+            crops = draw_all(picture, views, size)
+            covered, maps = self.segment(crops), self.maps(crops)
+        coverage = block_coverage(covered, self.bundle.masks.geometry)
+        parts = zip(detections, crops, coverage, covered_patterns(coverage).tolist(), maps, strict=True)
         return [Face(*part) for part in parts]
 
     def coverage(self, crops: NDArray[np.uint8]) -> NDArray[np.float32]:
@@ -74,9 +92,13 @@ class Analyzer:
     def _run(self, stage: str, crops: NDArray[np.uint8]) -> NDArray[np.float32]:
         runner, batch = self.runners[stage], self.bundle.manifest.stages[stage].max_batch
         output = np.concatenate([runner.run(crops[at : at + batch]).copy() for at in range(0, len(crops), batch)])
-        if not np.isfinite(output).all():
-            raise BackendError(f"the {stage} network gave a NaN or an infinity")
-        return output
+        return _finite(stage, output)
+
+
+def _finite(stage: str, output: NDArray[np.float32]) -> NDArray[np.float32]:
+    if not np.isfinite(output).all():
+        raise BackendError(f"the {stage} network gave a NaN or an infinity")
+    return output
 
 
 def check_picture(picture: NDArray[np.uint8]) -> None:

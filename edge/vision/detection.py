@@ -4,14 +4,14 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from edge.backends.base import Runner
+from edge.backends.base import Runner, Viewer
+from edge.backends.views import Box, Letterbox, View
 from edge.bundle.manifest import DetectorSettings, Shape
 from edge.errors import BackendError, BundleError
-from edge.vision.alignment import CROP, TEMPLATE, align, to_picture
+from edge.vision.alignment import CROP, TEMPLATE, aligned_view, to_picture
 from edge.vision.decoders import DECODERS
 
 MAX_CANDIDATES = 512
@@ -41,10 +41,15 @@ class Detection:
 
 
 class Detector:
-    def __init__(self, runner: Runner, settings: DetectorSettings, canvases: Sequence[Shape]) -> None:
+    """With a `viewer`, the canvas is drawn on its device."""
+
+    def __init__(
+        self, runner: Runner, settings: DetectorSettings, canvases: Sequence[Shape], viewer: Viewer | None = None
+    ) -> None:
         if settings.decoder not in DECODERS:
             raise BundleError(f"this release cannot read a {settings.decoder!r} detector; upgrade facelatch")
         self._runner, self._decode, self._min_score = runner, DECODERS[settings.decoder], settings.min_score
+        self._viewer = viewer
         self._canvases = {shape: np.zeros((1, *shape, 3), np.uint8) for shape in sorted(canvases, key=math.prod)}
         self.smallest_canvas, *_, self.largest_canvas = [*self._canvases] * 2
 
@@ -54,19 +59,15 @@ class Detector:
         scales = {canvas: min(canvas[0] / height, canvas[1] / width, 1) for canvas in self._canvases}
         return max(scales.items(), key=lambda item: item[1])
 
-    def scan(
-        self, picture: NDArray[np.uint8], shape: Shape, scale: float, origin: tuple[int, int] = (0, 0)
-    ) -> list[Detection]:
-        """Look at the picture scaled and centred on a canvas. `origin` is where it lies in a larger one."""
-        canvas = self._canvases[shape]
-        width, height = max(round(picture.shape[1] * scale), 1), max(round(picture.shape[0] * scale), 1)
+    def scan(self, picture: NDArray[np.uint8], shape: Shape, scale: float, part: Box | None = None) -> list[Detection]:
+        """Look at the picture, or a part of it, scaled and centred on a canvas."""
+        part = part or Box.around(picture)
+        width, height = max(round(part.width * scale), 1), max(round(part.height * scale), 1)
         left, top = (shape[1] - width) // 2, (shape[0] - height) // 2
-        canvas.fill(0)
-        canvas[0, top : top + height, left : left + width] = shrink(picture, width, height)
-        across, down = picture.shape[1] / width, picture.shape[0] / height
-        x, y = origin[0] - left * across, origin[1] - top * down
+        across, down = part.width / width, part.height / height
+        x, y = part.left - left * across, part.top - top * down
         stretch, shift = np.array([(1, *(across, down) * 7), (0, x, y, 0, 0, *(x - 0.5, y - 0.5) * 5)], np.float32)
-        rows = self._read(canvas) * stretch + shift
+        rows = self._read(picture, Letterbox(part, Box(left, top, width, height)), shape) * stretch + shift
         return distinct([Detection(row[1:5], row[5:].reshape(5, 2), float(row[0])) for row in rows])
 
     def look_closer(
@@ -78,12 +79,9 @@ class Detector:
         min_score: float = 0,
     ) -> NDArray[np.float32] | None:
         """Find the landmarks again with the face upright and at the size that the network reads best."""
-        canvas = self._canvases[self.smallest_canvas]
-        align(picture, landmarks, out=canvas[0])
-        if mirrored:
-            canvas[0] = canvas[0, :, ::-1]
-        margin = (np.array(canvas.shape[2:0:-1]) - CROP) / 2
-        rows = self._read(canvas)
+        shape = self.smallest_canvas
+        margin = (np.array(shape[::-1]) - CROP) / 2
+        rows = self._read(picture, aligned_view(picture, landmarks, shape)._replace(mirrored=mirrored), shape)
         points = rows[rows[:, 0] >= min_score, 5:].reshape(-1, 5, 2) - 0.5 - margin
         if mirrored:
             points = points[:, _MIRRORED_ORDER] * (-1, 1) + (CROP - 1, 0)
@@ -92,18 +90,15 @@ class Detector:
             return None
         return to_picture(points[drift.argmin()], landmarks).astype(np.float32)
 
-    def _read(self, canvas: NDArray[np.uint8]) -> NDArray[np.float32]:
-        output = self._runner.run(canvas)[0]
+    def _read(self, picture: NDArray[np.uint8], view: View, shape: Shape) -> NDArray[np.float32]:
+        if self._viewer:
+            _, [[output]] = self._viewer.run(picture, [view], shape)
+        else:
+            view.draw(picture, self._canvases[shape][0])
+            output = self._runner.run(self._canvases[shape])[0]
         if not np.isfinite(output).all():
             raise BackendError("the detector network gave a NaN or an infinity")
-        return self._decode(output, (canvas.shape[1], canvas.shape[2]), self._min_score)
-
-
-def shrink(picture: NDArray[np.uint8], width: int, height: int) -> NDArray[np.uint8]:
-    """Resize with up to sixteen samples a pixel. Two bilinear steps are far quicker than INTER_AREA."""
-    if picture.shape[1] > 2 * width:
-        picture = np.asarray(cv2.resize(picture, (2 * width, 2 * height)), np.uint8)
-    return np.asarray(cv2.resize(picture, (width, height)), np.uint8)
+        return self._decode(output, shape, self._min_score)
 
 
 def distinct(faces: list[Detection]) -> list[Detection]:

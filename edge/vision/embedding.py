@@ -2,6 +2,7 @@
 
 import threading
 from collections import OrderedDict
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -47,6 +48,12 @@ class MaskedHead:
             if kept.ndim == 2 and 1 < len(kept) <= _FEW_MAPS:
                 return np.stack([one @ weights for one in kept]) + self._bias(pattern)
             return kept @ weights + self._bias(pattern)
+
+    def project_by(
+        self, product: Callable[[NDArray[np.float32]], NDArray[np.float32]], face_map: NDArray[np.float32], pattern: int
+    ) -> NDArray[np.float32]:
+        """`project` for one map, with a device's `product` of a map and the weights."""
+        return product(np.where(self._masks.compose(pattern), face_map, np.float32(0))) + self._bias(pattern)
 
     def _bias(self, pattern: int) -> NDArray[np.float32]:
         """What the dropped elements are filled with is the same for every face, so it joins the bias."""

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from edge.backends.views import Box
 from edge.vision.detection import Detection, Detector, distinct
 
 # Face sides on the detector's canvas, in pixels.
@@ -66,7 +67,8 @@ def _in_tiles(detector: Detector, photo: NDArray[np.uint8], scale: float) -> lis
 
     faces = []
     for top, left in itertools.product(starts(photo.shape[0], height), starts(photo.shape[1], width)):
-        faces += detector.scan(photo[top : top + height, left : left + width], canvas, scale, (left, top))
+        tile = Box(left, top, min(width, photo.shape[1]), min(height, photo.shape[0]))
+        faces += detector.scan(photo, canvas, scale, tile)
     return faces
 
 

@@ -20,6 +20,8 @@ class SubstitutedAnalyzer(Analyzer):
         super().__init__(bundle, backend)
         self._aligner = fitted.load(aligner, Cascade) if aligner else None
         self._finder = fitted.load(finder, OcclusionFinder) if finder else None
+        if finder:
+            self.viewers.pop("faces", None)  # it would run the FCN
 
     def find_in_photo(self, photo: NDArray[np.uint8]) -> list[Detection]:
         found = super().find_in_photo(photo)

@@ -21,8 +21,8 @@ from edge.cli.options import bundle_option, json_option, print_json
 def engines(bundle: Path | None, precision: Literal["int8", "float"] | None, force: bool, as_json: bool) -> None:
     """Build the TensorRT engines for this machine.
 
-    Each is compared with ONNX Runtime before it is kept, and fresh ones are left alone. They go to your cache
-    folder, or to the one that FACELATCH_ENGINES names.
+    The GPU's kernels are compared with the CPU first, and each engine with ONNX Runtime before it is kept. Fresh
+    ones are left alone. They go to your cache folder, or to the one that FACELATCH_ENGINES names.
     """
     from edge.backends.trt.gpu import open_gpu
     from edge.bundle import Bundle

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edge.backends.trt.cache import EngineCache, EngineFile, EngineKey, EnginePrecision, UnusableEngineError
+from edge.backends.trt.checks import check_kernels
 from edge.backends.trt.gpu import open_gpu
 from edge.backends.trt.runner import Engine
 from edge.bundle import Bundle
@@ -35,6 +36,7 @@ def build_engines(
     progress: Callable[[str], None] = lambda message: None,
 ) -> Iterator[EngineReport]:
     """Each engine is saved as soon as it is accepted, so an interrupted run loses only the one in hand."""
+    check_kernels(open_gpu())
     workshop = _Workshop(bundle, precision, force, progress)
     for key in workshop.cache.needed():
         started, file = time.perf_counter(), None

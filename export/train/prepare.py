@@ -7,12 +7,13 @@ import cv2
 import numpy as np
 
 from edge.backends.cpu import CpuRunner
+from edge.backends.views import shrink
 from edge.bundle import Bundle
 from edge.enrolment.folders import PHOTO_SUFFIXES
 from edge.errors import PictureError
 from edge.progress import track
 from edge.vision.alignment import CROP, align
-from edge.vision.detection import Detection, Detector, shrink
+from edge.vision.detection import Detection, Detector
 from edge.vision.pictures import load_picture
 from export.graphs.networks import import_detector
 from export.graphs.surgery import float_graph

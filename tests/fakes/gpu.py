@@ -10,6 +10,7 @@ import pytest
 
 from edge.backends import trt as backend_module
 from edge.backends.trt import gpu as gpu_module
+from tests.fakes import kernels
 from tests.fakes.libcuda import LibCuda
 from tests.fakes.machine import Machine
 from tests.fakes.pycuda import Driver
@@ -19,6 +20,7 @@ from tests.fakes.tensorrt import TensorRt
 @contextmanager
 def fake_gpu(version="10.3.0", *, integrated=True):
     """Stands for one process on one machine. At its end no rule may have been broken, and nothing may be left."""
+    kernels.library()
     machine = Machine(integrated=integrated)
     machine.trt = TensorRt(machine, version)
     driver, libcuda, real_library, exit_handlers = Driver(machine), LibCuda(machine), ctypes.CDLL, []

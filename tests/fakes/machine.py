@@ -6,6 +6,9 @@ import threading
 import numpy as np
 
 GARBAGE = 0xFF  # fresh and freed memory reads as NaN
+ALIGNMENT = 256
+FENCE = bytes(range(256))  # on either side of each allocation
+SLACK = ALIGNMENT + 2 * len(FENCE)
 
 
 class CudaError(Exception):
@@ -15,7 +18,9 @@ class CudaError(Exception):
 class Machine:
     def __init__(self, *, integrated):
         self.integrated, self.name = integrated, "Orin" if integrated else "Discrete GPU"
-        self.memory = {}  # what the GPU can reach: address -> bytes
+        self.memory = {}  # what the GPU can reach: host address -> bytes
+        self.fences = {}
+        self.idle_kernel = None  # for tests to play one that does nothing
         self.pinned = set()
         self.streams, self.graphs = {}, {}
         self.calls = []
@@ -27,6 +32,24 @@ class Machine:
 
     def new_handle(self):
         return next(self._handles)
+
+    def place(self, block, *, reachable=True):
+        """Where an allocation starts in a block of bytes that is SLACK larger: aligned, and between two fences."""
+        start = len(FENCE) + -(block.ctypes.data + len(FENCE)) % ALIGNMENT
+        end, address = start + len(block) - SLACK, block.ctypes.data + start
+        if reachable:
+            self.memory[address] = block[start:end]
+            self.fences[address] = block[start - len(FENCE) : start].data, block[end : end + len(FENCE)].data
+            for fence in self.fences[address]:
+                fence[:] = FENCE
+        return address
+
+    def release(self, address):
+        self.fences.pop(address, None)
+        return self.memory.pop(address, None) is not None
+
+    def fences_stand(self):
+        return all(fence.tobytes() == FENCE for pair in self.fences.values() for fence in pair)
 
     def fail(self, call, *, after=0, times=1):
         """Make a coming driver or TensorRT call fail in the way that the real one does."""

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from tests.fakes.machine import GARBAGE, CudaError, Queue, as_bytes
-from tests.fakes.ptx import Kernel
+from tests.fakes import kernels
+from tests.fakes.machine import GARBAGE, SLACK, CudaError, Queue, as_bytes
 
 DEVICEMAP, INTEGRATED, MULTIPROCESSOR_COUNT = 2, 18, 16
 
@@ -47,9 +47,9 @@ class Driver:
     def pagelocked_empty(self, shape, dtype, order="C", mem_flags=0):
         self._machine.enter("cuMemHostAlloc")
         allocation = PinnedAllocation([GARBAGE])
-        allocation *= math.prod(shape) * np.dtype(dtype).itemsize
-        allocation.attach(self._machine, mapped=bool(mem_flags & DEVICEMAP))
-        return np.ndarray(shape, dtype, allocation, order=order)
+        allocation *= math.prod(shape) * np.dtype(dtype).itemsize + SLACK
+        offset = allocation.attach(self._machine, mapped=bool(mem_flags & DEVICEMAP))
+        return np.ndarray(shape, dtype, allocation, offset, order=order)
 
     def memcpy_htod_async(self, dest, src, stream):
         data = as_bytes(src)
@@ -76,7 +76,8 @@ class Driver:
     def module_from_buffer(self, buffer):
         self._machine.enter("cuModuleLoadDataEx")
         self._machine.require(buffer.endswith(b"\0"), "PTX must end in a NUL")
-        return SimpleNamespace(get_function=lambda name: Function(self._machine, Kernel(buffer[:-1].decode(), name)))
+        signatures = kernels.signatures(buffer.decode())
+        return SimpleNamespace(get_function=lambda name: Function(self._machine, name, signatures[name]))
 
     def _view(self, pointer, size):
         address = int(pointer) if isinstance(pointer, DeviceAllocation) else _unsigned(pointer)
@@ -132,8 +133,7 @@ class Stream:
 
 class DeviceAllocation:
     def __init__(self, machine, size):
-        self._machine, self._address = machine, machine.new_handle()
-        machine.memory[self._address] = np.full(size, GARBAGE, np.uint8)
+        self._machine, self._address = machine, machine.place(np.full(size + SLACK, GARBAGE, np.uint8))
 
     def __int__(self):
         return self._address
@@ -141,15 +141,15 @@ class DeviceAllocation:
     def free(self):
         self._machine.enter("cuMemFree")
         self._machine.require_idle("cuMemFree")
-        self._machine.require(self._machine.memory.pop(self._address, None) is not None, "freed twice")
+        self._machine.require(self._machine.release(self._address), "freed twice")
 
 
 class PinnedAllocation(bytearray):
     def attach(self, machine, *, mapped):
-        self._machine, self._address = machine, machine.new_handle()
+        block = np.frombuffer(self, np.uint8)
+        self._machine, self._address = machine, machine.place(block, reachable=mapped)
         machine.pinned.add(self._address)
-        if mapped:
-            machine.memory[self._address] = np.frombuffer(self, np.uint8)
+        return self._address - block.ctypes.data
 
     def get_device_pointer(self):
         self._machine.enter("cuMemHostGetDevicePointer")
@@ -161,24 +161,32 @@ class PinnedAllocation(bytearray):
         self._machine.require_idle("cuMemFreeHost")
         self._machine.require(self._address in self._machine.pinned, "freed twice")
         self._machine.pinned.remove(self._address)
-        self._machine.memory.pop(self._address, None)
+        self._machine.release(self._address)
         np.frombuffer(self, np.uint8).fill(GARBAGE)
 
 
 class Function:
-    def __init__(self, machine, kernel):
-        self._machine, self._kernel = machine, kernel
+    def __init__(self, machine, name, signature):
+        self._machine, self._name, self._signature = machine, name, signature
 
     def prepare(self, arg_types):
-        self._format = arg_types
+        self._machine.require(arg_types == self._signature, f"{self._name} takes {self._signature}")
         return self
 
     def prepared_async_call(self, grid, block, stream, *args):
         self._machine.enter("cuLaunchKernel", capturable=True)
         if len(block) != 3 or not all(map(_unsigned, grid + block)) or math.prod(block) > 1024:
             raise CudaError("cuLaunchKernel failed: invalid argument")
-        packed = struct.pack(self._format, *args)
-        self._machine.streams[stream.handle].submit(lambda: self._kernel.run(self._machine, grid[0], block[0], packed))
+        machine, name, packed = self._machine, self._name, struct.pack(self._signature, *args)
+        pointers = [value for kind, value in zip(self._signature, args, strict=True) if kind == "P"]
+
+        def work():
+            for pointer in pointers:
+                machine.view(pointer, 1)  # it may have been freed since a graph froze it
+            kernels.run(machine, name, grid[0], block[0], packed)
+
+        if name != machine.idle_kernel:
+            machine.streams[stream.handle].submit(work)
 
 
 def _unsigned(value):

@@ -4,6 +4,7 @@ import atexit
 from contextlib import ExitStack
 
 from edge.backends.base import Int8Matrix
+from edge.backends.trt.accelerator import GpuAccelerator
 from edge.backends.trt.cache import EngineCache, EngineKey, UnusableEngineError
 from edge.backends.trt.gpu import open_gpu
 from edge.backends.trt.matrix import GpuMatrix
@@ -26,8 +27,12 @@ class TensorRtBackend:
         self.description = f"{self.name} (TensorRT {gpu.trt.__version__}, {precisions}, {gpu.name})"
         self._runners: dict[str, TensorRtRunner] = {}
         self._matrices: list[GpuMatrix] = []
-        self._engines = ExitStack()
-        self._closed = False
+        self._parts, self._closed = ExitStack(), False
+        try:
+            self.accelerator = self._accelerate(bundle)
+        except BaseException:
+            self._parts.close()
+            raise
         atexit.register(self.close)  # runs before the GPU's own, which was registered earlier
 
     def load(self, stage: str) -> TensorRtRunner:
@@ -45,9 +50,12 @@ class TensorRtBackend:
     def close(self) -> None:
         self._closed = True
         atexit.unregister(self.close)
-        with self._engines:
+        with self._parts:
             for matrix in self._matrices:
                 matrix.close()
+
+    def _accelerate(self, bundle: Bundle) -> GpuAccelerator | None:
+        return GpuAccelerator(self._gpu, bundle, self.load, self._parts)
 
     def _open(self, key: EngineKey) -> Engine:
         plan = self._cache.read(key).plan
@@ -56,7 +64,7 @@ class TensorRtBackend:
         except BackendError:
             self._cache.probe(key)  # if the file is at fault, say how to mend it
             raise
-        self._engines.callback(engine.close)
+        self._parts.callback(engine.close)
         return engine
 
     def _check_open(self) -> None:

@@ -17,7 +17,17 @@ from edge.errors import BackendError
 OLDEST_TENSORRT = (8, 5)  # the first with uint8 inputs and execute_async_v3
 MAX_REASONS = 3
 STREAM_NON_BLOCKING = 1  # else other code's use of the default stream would spoil a graph capture
-KERNELS = Path(__file__).with_name("dot.ptx")
+KERNELS = Path(__file__).with_name("kernels.ptx")
+# Each kernel's arguments, as `struct` writes them.
+SIGNATURES = {
+    "draw_views": "PPiii",
+    "multiply_slices": "PPPiii",
+    "add_slices": "PPii",
+    "score_rows": "PPPPiifi",
+    "find_peaks": "PPii",
+    "pick_groups": "PPPiiii",
+}
+BLOCK = 128  # threads
 TENSORRT_CURE = "on a Jetson, run `sudo apt install nvidia-jetpack` and use a venv made with `--system-site-packages`"
 PYCUDA_CURE = "with the NVIDIA driver installed and nvcc on the PATH, run `pip install pycuda`"
 OR_CPU = "or pass `--backend cpu`"
@@ -94,16 +104,30 @@ class Gpu:
     def deserialize(self, plan: bytes) -> Any:
         return self.check(self._runtime.deserialize_cuda_engine(plan), "load the engine")
 
+    @contextmanager
+    def finishing(self) -> Iterator[None]:
+        """What is queued inside has finished when the block ends, even on Ctrl-C: nothing is left using a buffer."""
+        try:
+            yield
+        finally:
+            self.stream.synchronize()
+
+    def launch(self, kernel: str, threads: int, *arguments: float) -> None:
+        """Queue a kernel of kernels.cu."""
+        if threads:
+            grid = ((threads + BLOCK - 1) // BLOCK, 1)
+            self._kernels[kernel].prepared_async_call(grid, (BLOCK, 1, 1), self.stream, *arguments)
+
     @cached_property
-    def dot_kernel(self) -> Any:
+    def _kernels(self) -> dict[str, Any]:
         """The driver compiles the PTX, so a terminal needs no nvcc."""
         module = self.cuda.module_from_buffer(KERNELS.read_bytes() + b"\0")
-        return module.get_function("dot_rows").prepare("PPPII")
+        return {name: module.get_function(name).prepare(types) for name, types in SIGNATURES.items()}
 
     def close(self) -> None:
         """PyCUDA can destroy a stream or a module from any thread only while the context is current."""
         with self.current():
-            for name in ("dot_kernel", "_runtime", "stream"):
+            for name in ("_kernels", "_runtime", "stream"):
                 vars(self).pop(name, None)
             self._closed = True
         self._context.detach()  # PyCUDA's destructor would treat a primary context as an ordinary one

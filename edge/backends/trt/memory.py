@@ -27,10 +27,11 @@ class Buffer:
             self._pinned.free()
             raise
 
-    def upload(self) -> None:
-        """Queue the copy to the device, if one is needed."""
+    def upload(self, start: int = 0, stop: int | None = None) -> None:
+        """Queue the copy of these rows to the device, if one is needed."""
         if self._twin is not None:
-            self._gpu.cuda.memcpy_htod_async(self.address, self.host, self._gpu.stream)
+            target = self.address + start * self.host.strides[0]
+            self._gpu.cuda.memcpy_htod_async(target, self.host[start:stop], self._gpu.stream)
 
     def download(self, rows: int | None = None) -> None:
         """Queue the copy from the device, if one is needed. Synchronize the stream before reading `host`."""

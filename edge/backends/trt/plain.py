@@ -1,31 +1,29 @@
-"""The benchmark's peer, the usual TensorRT pipeline: the same engines, with blocking copies and a NumPy search."""
+"""The benchmark's peer, the usual TensorRT pipeline: the same engines, with OpenCV and NumPy between them."""
 
-from contextlib import ExitStack
+import math
 
 import numpy as np
 from numpy.typing import NDArray
 
+from edge.backends.scores import HostMatrix
 from edge.backends.trt import TensorRtBackend
 from edge.backends.trt.runner import Engine
+from edge.bundle import Bundle
 
 
 class PlainEngine(Engine):
-    """Device buffers allocated once, copies from pageable memory, and no CUDA graph."""
+    """Device buffers allocated once, blocking copies from pageable memory, and no CUDA graph."""
 
-    def _prepare(self, resources: ExitStack, input_shape: tuple[int, ...], output_shape: tuple[int, ...]) -> None:
-        cuda = self._gpu.cuda
-        self._row_shape = output_shape[1:]
+    def _prepare(self) -> None:
         # A blocking stream waits for copies on the default stream, which may return before they land.
-        self._stream = cuda.Stream()
-        resources.callback(delattr, self, "_stream")
-        self._device_image = cuda.mem_alloc(int(np.prod(input_shape)))
-        resources.callback(self._device_image.free)
-        self._device_output = cuda.mem_alloc(4 * int(np.prod(output_shape)))
-        resources.callback(self._device_output.free)
-        self._bind(int(self._device_image), int(self._device_output))
+        self._stream = self._gpu.cuda.Stream()
+        self._resources.callback(delattr, self, "_stream")
+        self._device_image = self._allocate(3 * math.prod(self.shape))
+        self._device_output = self._allocate(4 * math.prod(self.output_shape))
+        self._execute = self.bind(self._resources, self._device_image, self._device_output)
 
     def _infer(self, images: NDArray[np.uint8]) -> NDArray[np.float32]:
-        output = np.empty((len(images), *self._row_shape), np.float32)
+        output = np.empty((len(images), *self.output_shape[1:]), np.float32)
         self._gpu.cuda.memcpy_htod(self._device_image, np.ascontiguousarray(images))
         self._execute(self._stream.handle)
         self._stream.synchronize()
@@ -53,5 +51,8 @@ class PlainTensorRtBackend(TensorRtBackend):
     name = "plain tensorrt"
     engine_type = PlainEngine
 
-    def matrix(self, columns: int) -> FloatMatrix:
-        return FloatMatrix(columns)
+    def matrix(self, columns: int) -> HostMatrix:
+        return HostMatrix(FloatMatrix(columns))
+
+    def _accelerate(self, bundle: Bundle) -> None:
+        return None

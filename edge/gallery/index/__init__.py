@@ -3,11 +3,12 @@
 import math
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
-from edge.backends.base import Backend
+from edge.backends.base import Backend, Scores
 from edge.bundle import Bundle
 from edge.errors import GalleryError
 from edge.gallery.index.catalogue import Catalogue
@@ -47,7 +48,8 @@ class MaskedIndex:
 
     def __init__(self, gallery: Gallery, bundle: Bundle, head: MaskedHead, backend: Backend) -> None:
         manifest = bundle.manifest
-        self._gallery, self._head, self._calibration = gallery, head, manifest.calibration
+        self._gallery, self._calibration, device = gallery, manifest.calibration, backend.accelerator
+        self._project = partial(head.project_by, device.head_product) if device else head.project
         self._rarities = -np.array(manifest.calibration.log_rates)
         self._embeddings = StoredEmbeddings(gallery, head, math.prod(manifest.map_shape), manifest.embedding_size)
         self._catalogue = Catalogue(gallery, bundle, self._embeddings, backend)
@@ -96,7 +98,7 @@ class MaskedIndex:
         joint = {
             enrolled_as: both for enrolled_as, both in widened.items() if both is not None and shelves[enrolled_as]
         }
-        projected = {both: self._head.project(probe_map, both) for both in set(joint.values())}
+        projected = {both: self._project(probe_map, both) for both in set(joint.values())}
         probes = {both: unit(probe) for both, probe in projected.items()}
         if not all(np.isfinite(probe).all() for probe in probes.values()):
             return nobody
@@ -154,14 +156,14 @@ class MaskedIndex:
         return float(np.interp(rarity, self._rarities, self._calibration.scores[pattern]))
 
 
-def _nearest(shelf: Shelf, scores: NDArray[np.float32], size: int) -> list[tuple[int, float]]:
+def _nearest(shelf: Shelf, scores: Scores, size: int) -> list[tuple[int, float]]:
     """Slots and scores: the `size` highest, then the highest of further people until the cohort is full."""
     count = size
     while True:
-        slots = _highest(scores, min(count, len(shelf)))
+        slots, values = scores.highest(min(count, len(shelf)))
         nearest: list[tuple[int, float]] = []
         people: set[str] = set()
-        for slot, score in zip(slots.tolist(), scores[slots].tolist(), strict=True):
+        for slot, score in zip(slots.tolist(), values.tolist(), strict=True):
             if len(nearest) < size or shelf.person_ids[slot] not in people:
                 nearest.append((slot, score))
                 people.add(shelf.person_ids[slot])
@@ -170,14 +172,3 @@ def _nearest(shelf: Shelf, scores: NDArray[np.float32], size: int) -> list[tuple
         if count >= len(shelf):
             return nearest
         count *= 4
-
-
-def _highest(scores: NDArray[np.float32], count: int) -> NDArray[np.intp]:
-    """The places of the `count` highest scores, falling."""
-    groups = 8 * count
-    floor = -np.inf
-    if len(scores) > groups:  # the groups' peaks bound the answer from below, for a fraction of a partition's cost
-        peaks = scores[: len(scores) // groups * groups].reshape(-1, groups).max(axis=0)
-        floor = np.partition(peaks, -count)[-count]
-    places = np.flatnonzero(scores >= floor)
-    return places[np.argsort(-scores[places])[:count]]

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 from numpy.typing import NDArray
 
-from edge.backends.base import Backend
+from edge.backends.base import Backend, Scores
 from edge.bundle import Bundle
 from edge.gallery.index.embeddings import StoredEmbeddings
 from edge.gallery.index.shelf import ExtraRows, Rows, Shelf, quantise
@@ -40,11 +40,13 @@ class RarePatterns:
         extra.last_search = self._searches
         if missing := np.flatnonzero(~extra.filled)[:at_once].tolist():
             embeddings = self._embeddings.read([shelf.template_ids[slot] for slot in missing], [pattern])
-            extra.write(missing, quantise(embeddings[:, 0]))
+            rows = quantise(embeddings[:, 0])
+            rows["scale"][np.isnan(embeddings[:, 0, 0])] = np.nan  # a free slot is absent
+            extra.write(missing, rows)
             extra.filled[missing] = True
         return extra if extra.filled.all() else None
 
-    def estimate(self, shelf: Shelf, pattern: int, probe: NDArray[np.float32]) -> NDArray[np.float32]:
+    def estimate(self, shelf: Shelf, pattern: int, probe: NDArray[np.float32]) -> Scores:
         """Scores that rank the shelf roughly as the exact ones would.
 
         The head is linear, so the blend of standing masks that is nearest to this mask blends their scores too.

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from edge.backends.base import Backend
+from edge.backends.base import Backend, Scores
 
 _PROBE_LEVELS = 64  # the widest range that x86 multiplies in one pass
 
@@ -28,25 +28,16 @@ class Rows:
     """A shelf's embeddings under one mask."""
 
     def __init__(self, backend: Backend, size: int) -> None:
-        self._matrix = backend.matrix(size)
-        self._scales = np.zeros(0, np.float32)
+        self.matrix = backend.matrix(size)
 
     def write(self, slots: Sequence[int], rows: NDArray[np.void]) -> None:
-        if (end := max(slots) + 1) > len(self._scales):
-            self._scales = np.concatenate([self._scales, np.zeros(end + end // 4 - len(self._scales), np.float32)])
-        self._scales[slots] = rows["scale"]
         breaks = (np.flatnonzero(np.diff(slots) != 1) + 1).tolist()
         for start, stop in itertools.pairwise([0, *breaks, len(slots)]):
-            self._matrix.write(slots[start], np.ascontiguousarray(rows["values"][start:stop]))
-
-    def scores(self, probe: NDArray[np.float32], count: int, weight: float) -> NDArray[np.float32]:
-        scale = np.abs(probe).max() / np.float32(_PROBE_LEVELS)
-        scores = self._matrix.dot(np.rint(probe / scale).astype(np.int8), count) * self._scales[:count]
-        scores *= scale * weight
-        return scores
+            run = rows[start:stop]
+            self.matrix.write(slots[start], np.ascontiguousarray(run["values"]), run["scale"])
 
     def close(self) -> None:
-        self._matrix.close()
+        self.matrix.close()
 
 
 class ExtraRows(Rows):
@@ -67,8 +58,8 @@ class Shelf:
         self.template_ids: list[str] = []  # by slot; empty where free
         self.person_ids: list[str] = []
         self._blank = np.zeros(1, row_type(size))
+        self._blank["scale"] = np.nan  # absent
         self._free: list[int] = []
-        self._penalty: NDArray[np.float32] | None = None  # minus infinity at the free slots; made when needed
 
     def __len__(self) -> int:
         return len(self.template_ids) - len(self._free)
@@ -87,7 +78,6 @@ class Shelf:
         for extra in self.extra.values():
             extra.filled = np.concatenate([extra.filled, np.zeros(len(slots) - len(reused), bool)])
             extra.filled[reused] = False
-        self._penalty = None
         return slots
 
     def remove(self, slot: int) -> None:
@@ -96,20 +86,16 @@ class Shelf:
             return
         self.template_ids[slot] = self.person_ids[slot] = ""
         self._free.append(slot)
-        self._penalty = None
         for rows in self._all_rows():
             rows.write([slot], self._blank)
 
-    def scores(self, blend: Sequence[tuple[Rows, float]], probe: NDArray[np.float32]) -> NDArray[np.float32]:
-        """The weighted sum of these indexes' scores, by slot, with minus infinity at the free ones."""
-        scores, *further = (rows.scores(probe, len(self.template_ids), weight) for rows, weight in blend)
-        for part in further:
-            scores += part
-        if self._free:
-            if self._penalty is None:
-                self._penalty = np.zeros(len(scores), np.float32)
-                self._penalty[self._free] = -np.inf
-            scores += self._penalty
+    def scores(self, blend: Sequence[tuple[Rows, float]], probe: NDArray[np.float32]) -> Scores:
+        """The weighted sum of these indexes' scores, by slot. The free ones are absent."""
+        scale, count = np.abs(probe).max() / np.float32(_PROBE_LEVELS), len(self.template_ids)
+        vector, ((first, weight), *further) = np.rint(probe / scale).astype(np.int8), blend
+        scores = first.matrix.scores(vector, count, scale * weight)
+        for rows, weight in further:
+            scores = rows.matrix.scores(vector, count, scale * weight, scores)
         return scores
 
     def close(self) -> None:

@@ -1,49 +1,38 @@
 """The starter on TensorRT against ONNX Runtime: on the fakes, and with `pytest -m gpu` on a real GPU."""
 
+import json
 import os
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import closing
 
+import cv2
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from edge.backends import open_backend
-from edge.backends.trt import engine_problems
+from edge.backends.trt import engine_problems, runner
+from edge.backends.trt.cache import EngineCache
 from edge.backends.trt.gpu import open_gpu
 from edge.backends.trt.plain import PlainTensorRtBackend
-from edge.bundle.patterns import COMMON_PATTERNS
-from edge.errors import BackendError
+from edge.bench import suite
+from edge.bench.scenes import scene_frames
+from edge.bundle.patterns import CLEAR, COMMON_PATTERNS, pattern_of
+from edge.gallery.index import MaskedIndex
 from edge.gallery.records import Person, Template
 from edge.gallery.store import Gallery
 from edge.recognizer import Recognizer
 from edge.samples import portraits
 from edge.vision.analyzer import Analyzer
 from export.engines import build_engines
-from tests.fakes.gpu import fake_gpu
-
-MACHINES = [
-    pytest.param({"version": "10.3.0", "integrated": True}, id="fake Jetson"),
-    pytest.param({"version": "11.1.0.106", "integrated": False}, id="fake discrete GPU"),
-    pytest.param(None, id="real GPU", marks=pytest.mark.gpu),
-]
+from export.engines.int8 import QdqBackend
 
 
-@pytest.fixture(scope="module", params=MACHINES)
-def built(request, bundle, tmp_path_factory):
-    with ExitStack() as stack:
-        if request.param:
-            stack.enter_context(fake_gpu(**request.param))
-            folder = tmp_path_factory.mktemp("engines")
-        else:
-            try:
-                open_gpu()
-            except BackendError as error:
-                pytest.skip(f"needs a GPU: {error}")
-            # Real builds take minutes, so they are kept between runs.
-            folder = os.environ.get("FACELATCH_ENGINES") or request.config.cache.mkdir("engines")
-        stack.enter_context(pytest.MonkeyPatch.context()).setenv("FACELATCH_ENGINES", str(folder))
+@pytest.fixture(scope="module")
+def built(machine, request, bundle, tmp_path_factory):
+    # Real builds take minutes, so they are kept between runs.
+    kept = os.environ.get("FACELATCH_ENGINES") or request.config.cache.mkdir("engines")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FACELATCH_ENGINES", str(tmp_path_factory.mktemp("engines") if machine else kept))
         yield list(build_engines(bundle))
 
 
@@ -127,6 +116,62 @@ def test_an_empty_doorway_does_not_repeat_the_last_visitor(on_gpu):
         assert on_gpu.find_in_frame(np.zeros_like(picture)) == []
 
 
+def test_an_array_that_the_camera_refills_is_read_again(built, bundle, tmp_path):
+    first, second = (cv2.resize(portrait, (400, 440)) for portrait in portraits().values())
+    Gallery.open_or_create(tmp_path / "gallery", bundle.manifest.feature_space).close()
+    with Recognizer(tmp_path / "gallery", backend="tensorrt") as recognizer:
+        [expected], frame = recognizer.identify_frame(second), first.copy()
+        assert recognizer.identify_frame(frame)
+        frame[:] = second
+        assert np.array_equal(recognizer.identify_frame(frame)[0].face.map, expected.face.map)
+        found = recognizer.analyzer.find_in_frame(frame)
+        frame[:] = 0
+        assert not recognizer.analyzer.describe(frame, found)[0].crop.any()
+
+
+def test_a_crowd_in_a_large_photo_is_found_in_tiles_and_described_in_batches(on_gpu, on_cpu, crops):
+    photo = np.full((1500, 2000, 3), 90, np.uint8)
+    for number, crop in enumerate(crops[:18]):
+        top, left = 100 + number // 6 * 500, 100 + number % 6 * 310
+        photo[top : top + 112, left : left + 112] = crop
+    detections = on_gpu.find_in_photo(photo)
+    assert len(detections) == 18
+    for found, expected in zip(on_gpu.describe(photo, detections), on_cpu.describe(photo, detections), strict=True):
+        assert on_cpu.head.embed(found.map, CLEAR) @ on_cpu.head.embed(expected.map, CLEAR) > 0.998
+
+
+def test_the_index_finds_what_the_cpus_does_under_any_mask_and_after_removals(bundle, backend, on_cpu, tmp_path):
+    random, shape = np.random.default_rng(0), bundle.manifest.map_shape
+    maps = random.standard_normal((300, *shape), np.float32)
+    with Gallery.open_or_create(tmp_path / "gallery", bundle.manifest.feature_space) as gallery:
+        people = [Person(name=str(number)) for number in range(150)]
+        with gallery.database.transaction(write=True):
+            for person, pair in zip(people, maps.reshape(150, 2, *shape), strict=True):
+                gallery.add_person(person, [Template.from_map(one) for one in pair])
+        with (
+            closing(MaskedIndex(gallery, bundle, on_cpu.head, backend)) as quick,
+            closing(MaskedIndex(gallery, bundle, on_cpu.head, on_cpu.backend)) as usual,
+        ):
+            gallery.erase(people[0].id)
+            for pattern in [*COMMON_PATTERNS, *[pattern_of([0, 3, 6])] * 5]:  # estimated at first, then indexed
+                for probe in (maps[0], maps[7] + maps[9] / 2):
+                    found, expected = quick.search(probe, pattern), usual.search(probe, pattern)
+                    assert found.best.person_id == expected.best.person_id != people[0].id
+                    assert found.best.score == pytest.approx(expected.best.score, abs=1e-5)
+                    np.testing.assert_allclose(found.others, expected.others, atol=1e-3)
+
+
+def test_the_benchmark_splits_a_frame_and_races_the_plain_pipeline(built, facelatch, monkeypatch):
+    monkeypatch.setattr(runner, "TIMED_RUNS", 1)
+    monkeypatch.setattr(suite, "scene_frames", lambda *args: scene_frames(*args)[:1])
+    result = facelatch("bench", "--backend", "tensorrt", "--case", "enrolled-100", "--seconds", 0, "--json")
+    line = json.loads(result.stdout)
+    assert line["stages_ms"].keys() == {"detector", "occlusion", "trunk", "search", "other"}
+    assert min(line["stages_ms"][stage] for stage in ("detector", "occlusion", "trunk")) > 0
+    assert (line["faces"], line["peer"]) == (1, "the usual TensorRT pipeline")
+    assert line["peers"][line["peer"]]["faces"] == 1 and line["outside_networks"] < 1
+
+
 def test_a_result_depends_on_its_own_image_only(backend, crops):
     trunk = backend.load("trunk")
     first = trunk.run(crops[:2])
@@ -143,43 +188,30 @@ def test_any_thread_may_use_it(backend, crops):
     with ThreadPoolExecutor(4) as pool:
         np.testing.assert_array_equal(list(pool.map(trunk.run, images)), expected)
         matrix = pool.submit(backend.matrix, 4).result()
-        matrix.write(0, np.int8([[1, 2, 3, 4]]))
-        assert pool.submit(matrix.dot, np.int8([1, 1, 1, -1]), 1).result().tolist() == [2]
+        matrix.write(0, np.int8([[1, 2, 3, 4]]), np.float32([1]))
+        scores = pool.submit(matrix.scores, np.int8([1, 1, 1, -1]), 1, 1).result()
+        assert pool.submit(scores.highest, 1).result()[1].tolist() == [2]
         pool.submit(matrix.close).result()
-
-
-@settings(max_examples=25)
-@given(
-    columns=st.sampled_from([1, 100, 128, 256, 300, 512]),
-    writes=st.lists(st.tuples(st.integers(0, 600), st.integers(0, 300)), min_size=1, max_size=4),
-)
-def test_matrix_products_are_exact_as_it_grows(backend, columns, writes):
-    random = np.random.default_rng(0)
-    expected, count = np.zeros((900, columns), np.int64), 0
-    with closing(backend.matrix(columns)) as matrix:
-        for start, length in writes:
-            rows = random.integers(-128, 128, (length, columns), np.int8)
-            matrix.write(start, rows)
-            expected[start : start + length] = rows
-            count = max(count, start + length if length else 0)
-            vector = random.integers(-128, 128, columns, np.int8)
-            np.testing.assert_array_equal(matrix.dot(vector, count), expected[:count] @ vector)
-
-
-def test_matrix_is_exact_at_the_extremes_and_at_size(backend):
-    rows = np.random.default_rng(1).integers(-128, 128, (20_001, 512), np.int8)
-    rows[0], rows[-1] = 127, -128
-    with closing(backend.matrix(512)) as matrix:
-        matrix.write(0, rows)
-        products = matrix.dot(rows[-1], len(rows))
-    assert products.dtype == np.float32
-    np.testing.assert_array_equal(products, rows.sum(1) * -128)
 
 
 def test_the_plain_pipeline_gives_the_same_results(bundle, backend, crops):
     rows = np.random.default_rng(2).integers(-128, 128, (50, 256), np.int8)
     with closing(PlainTensorRtBackend(bundle)) as plain:
+        assert plain.accelerator is None
         np.testing.assert_array_equal(plain.load("trunk").run(crops[:3]), backend.load("trunk").run(crops[:3]))
         matrix = plain.matrix(256)
-        matrix.write(0, rows)
-        np.testing.assert_array_equal(matrix.dot(rows[0], 50), rows.astype(int) @ rows[0])
+        matrix.write(0, rows, np.ones(50, np.float32))
+        places, products = matrix.scores(rows[0], 50, 1).highest(50)
+        np.testing.assert_array_equal(products, rows[places].astype(int) @ rows[0])
+
+
+def test_int8_engines_compute_the_bundles_qdq_graphs(built, bundle, crops):
+    cache = EngineCache(bundle, open_gpu(), "int8")
+    reports = build_engines(bundle, precision="int8")
+    assert {report.key.stage for report in reports if report.precision == "int8"} == {"detector", "trunk"}
+    assert len({cache.path(key) for key in cache.needed()} - {report.path for report in built}) == 7
+    with closing(open_backend(bundle, "tensorrt", precision="int8")) as backend:
+        found, expected = (Analyzer(bundle, one) for one in (backend, QdqBackend(bundle)))
+        assert all(found.find_in_frame(portrait) for portrait in portraits().values())
+        embeddings = [found.head.embed(analyzer.maps(crops[:4]), CLEAR) for analyzer in (found, expected)]
+    assert np.multiply(*embeddings).sum(1).min() > 0.98

@@ -1,9 +1,7 @@
 """What the back end does when something is missing or fails. `fake_gpu` also checks that nothing is left behind."""
 
 import ctypes
-import os
 import shutil
-import subprocess
 import sys
 from contextlib import closing
 
@@ -13,13 +11,16 @@ import pytest
 from edge.backends import open_backend
 from edge.backends.trt import TensorRtBackend, engine_problems
 from edge.backends.trt.cache import EngineCache, EngineFile
-from edge.backends.trt.gpu import KERNELS, open_gpu
+from edge.backends.trt.gpu import SIGNATURES, open_gpu
+from edge.backends.views import Box, Letterbox
 from edge.errors import BackendError, BundleError
 from export.engines import build_engines
 from tests.fakes.gpu import fake_gpu
 from tests.fakes.networks import ENGINES, tiny_bundle
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (6, 112, 112, 3), np.uint8)
+SIZE = (112, 112)
+WHOLE = Letterbox(Box(0, 0, *SIZE), Box(0, 0, *SIZE))
 
 
 @pytest.fixture(scope="module")
@@ -146,11 +147,12 @@ def test_a_failed_load_frees_everything_and_can_be_tried_again(tiny, call, after
     with fake_gpu(integrated=False) as machine:
         machine.name = "Orin"
         with closing(TensorRtBackend(tiny)) as backend:
+            before = machine.leaks()
             machine.fail(call, after=after)
             with pytest.raises(BackendError, match=r"injected fault|CUDA_ERROR_LAUNCH_FAILED"):
                 backend.load("trunk")
             assert not machine.is_current
-            assert not any(machine.leaks().values())
+            assert machine.leaks() == before
             assert np.isfinite(backend.load("trunk").run(IMAGES[:1])).all()
 
 
@@ -168,6 +170,7 @@ def test_a_failed_run_raises_instead_of_returning_the_last_result(tiny, machine,
 def test_a_run_is_one_graph_launch_on_the_smallest_engine_that_fits(tiny, machine):
     batches = []
     with closing(TensorRtBackend(tiny)) as backend:
+        machine.calls.clear()
         runner = backend.load("occlusion")
         assert ("cuMemcpyHtoDAsync" in machine.calls) != machine.integrated
         machine.trt.distort = lambda output, precision: batches.append(len(output)) or output
@@ -186,36 +189,88 @@ def test_images_that_no_engine_takes_are_refused(tiny, jetson, images):
 
 
 def test_results_outlive_the_back_end_and_its_parts_do_not(tiny, machine):
-    backend = TensorRtBackend(tiny)
-    runner, matrix = backend.load("trunk"), backend.matrix(2)
-    matrix.write(0, np.int8([[3, 4]]))
-    maps, products = runner.run(IMAGES[:1]), matrix.dot(np.int8([1, 1]), 1)
+    backend, ones = TensorRtBackend(tiny), np.int8([1, 1])
+    runner, matrix, viewer = backend.load("trunk"), backend.matrix(2), backend.accelerator.viewer("trunk")
+    matrix.write(0, np.int8([[3, 4]]), np.float32([1]))
+    scores = matrix.scores(ones, 1, 1)
+    maps, (_, best), (images, [seen]) = runner.run(IMAGES[:1]), scores.highest(1), viewer.run(IMAGES[0], [WHOLE], SIZE)
+    product = backend.accelerator.head_product(maps[0])
     for part in (backend, backend, matrix):
         part.close()
     assert not any(machine.leaks().values())
-    assert np.isfinite(maps).all()
-    assert products.tolist() == [7]
-    for use in (lambda: runner.run(IMAGES[:1]), lambda: matrix.dot(np.int8([1, 1]), 1), lambda: backend.load("trunk")):
+    assert np.isfinite(product).all() and best.tolist() == [7]
+    assert np.array_equal(images, IMAGES[:1]) and np.array_equal(seen, maps)
+    for use in (
+        lambda: runner.run(IMAGES[:1]),
+        lambda: matrix.scores(ones, 1, 1),
+        lambda: scores.highest(1),
+        lambda: viewer.run(IMAGES[0], [WHOLE], SIZE),
+        lambda: backend.accelerator.head_product(maps[0]),
+        lambda: backend.accelerator.viewer("trunk"),
+        lambda: backend.load("trunk"),
+    ):
         with pytest.raises(BackendError, match="closed"):
             use()
 
 
-def test_the_matrix_keeps_its_rows_when_it_cannot_grow_and_refuses_misuse(tiny, jetson):
-    matrix, ones = TensorRtBackend(tiny).matrix(2), np.int8([1, 1])
-    matrix.write(np.int64(1), np.int8([[3, 4]]))
-    jetson.fail("cuMemAlloc", after=2)
-    with pytest.raises(BackendError, match="cuMemAlloc"):
-        matrix.write(5000, ones[None])
-    assert matrix.dot(ones, np.int64(2)).tolist() == [0, 7]
+@pytest.mark.parametrize("call", ["cuMemAlloc", "cuMemcpyDtoDAsync"])
+def test_the_matrix_keeps_its_rows_when_it_cannot_grow_and_refuses_misuse(tiny, jetson, call):
+    matrix, ones, scale = TensorRtBackend(tiny).matrix(2), np.int8([1, 1]), np.float32([1])
+    matrix.write(np.int64(1), np.int8([[3, 4]]), scale)
+    jetson.fail(call, after=1)
+    with pytest.raises(BackendError, match=call):
+        matrix.write(5000, ones[None], scale)
+    assert [part.tolist() for part in matrix.scores(ones, np.int64(2), 1).highest(2)] == [[1, 0], [7, 0]]
     with pytest.raises(ValueError, match="fewer have been written"):
-        matrix.dot(ones, 5001)
+        matrix.scores(ones, 5001, 1)
     with pytest.raises(ValueError, match="int8 vector of 2"):
-        matrix.dot(ones.astype(np.float32), 1)
+        matrix.scores(ones.astype(np.float32), 1, 1)
+    with pytest.raises(ValueError, match="scores of 2 rows"):
+        matrix.scores(ones, 2, 1, matrix.scores(ones, 1, 1))
     with pytest.raises(ValueError, match="from row 0 on"):
-        matrix.write(-1, ones[None])
+        matrix.write(-1, ones[None], scale)
 
 
-@pytest.mark.skipif(not shutil.which("ptxas"), reason="needs the CUDA toolkit's ptxas")
-def test_the_kernel_assembles_for_orin():
-    result = subprocess.run(["ptxas", "-arch=sm_87", "-Werror", "-o", os.devnull, KERNELS], capture_output=True)
-    assert (result.returncode, result.stderr) == (0, b"")
+@pytest.mark.parametrize("kernel", SIGNATURES)
+def test_a_kernel_that_disagrees_with_the_cpu_stops_the_build_and_the_back_end(tiny, machine, kernel):
+    machine.idle_kernel = kernel
+    with pytest.raises(BackendError, match="disagree with the CPU"):
+        next(build_engines(tiny, force=True))
+    with pytest.raises(BackendError, match="disagree with the CPU"):
+        open_backend(tiny, "auto")
+    assert not any(machine.leaks().values())
+
+
+def test_a_back_end_that_runs_out_of_memory_at_any_point_leaves_nothing(tiny, jetson):
+    for call in ("cuMemAlloc", "cuMemHostAlloc"):
+        before = jetson.calls.count(call)
+        TensorRtBackend(tiny).close()
+        for after in range(jetson.calls.count(call) - before):
+            jetson.fail(call, after=after)
+            with pytest.raises(BackendError, match="injected fault"):
+                TensorRtBackend(tiny)
+            assert not any(jetson.leaks().values())
+
+
+def test_both_networks_of_a_face_are_one_graph_launch_on_one_upload(tiny, machine):
+    device = TensorRtBackend(tiny).accelerator
+    viewer, upload = device.viewer("occlusion", "trunk"), [] if machine.integrated else ["cuMemcpyHtoDAsync"]
+    machine.calls.clear()
+    with device.holding(picture := IMAGES[0]):
+        images, (covered, maps) = viewer.run(picture, [WHOLE] * 3, SIZE)  # this trunk takes one at a time
+    assert machine.calls == [*upload, *["cuGraphLaunch", "cuStreamSynchronize"] * 3]
+    assert (len(images), len(covered), len(maps)) == (3, 3, 3)
+    with pytest.raises(BackendError, match=r"no engines of occlusion and trunk take images of size \(48, 48\)"):
+        viewer.run(picture, [WHOLE], (48, 48))
+
+
+@pytest.mark.parametrize("call", ["cuGraphLaunch", "cuStreamSynchronize"])
+def test_a_failed_view_or_product_raises_instead_of_returning_the_last_result(tiny, machine, call):
+    device = TensorRtBackend(tiny).accelerator
+    viewer = device.viewer("trunk")
+    [[face_map]] = viewer.run(IMAGES[0], [WHOLE], SIZE)[1]
+    for use in (lambda: viewer.run(IMAGES[1], [WHOLE], SIZE), lambda: device.head_product(face_map)):
+        machine.fail(call)
+        with pytest.raises(BackendError, match=f"CUDA failed: {call}"):
+            use()
+    assert np.array_equal(viewer.run(IMAGES[1], [WHOLE], SIZE)[0], IMAGES[1:2])
