@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from edge.bundle.manifest import File, Manifest, Precision
 from edge.bundle.masks import MaskDictionary
-from edge.bundle.ranges import Ranges
+from edge.bundle.ranges import Ranges, StageRanges
 from edge.errors import BundleError
 
 STARTER = Path(__file__).parent.parent / "starter"
@@ -72,7 +72,7 @@ class Bundle:
         return np.ascontiguousarray(head, np.float32)
 
     @cached_property
-    def ranges(self) -> dict[str, dict[str, float]]:
+    def ranges(self) -> dict[str, StageRanges]:
         """For each stage that TensorRT may run in INT8, its tensors' ranges. Older bundles have none."""
         if RANGES_FILE not in self.manifest.files:
             return {}

@@ -8,14 +8,15 @@ from msgspec import Meta
 from edge.bundle.manifest import Record
 from edge.errors import BundleError
 
+StageRanges = dict[str, list[Annotated[float, Meta(ge=0)]]]  # by tensor of the float graph, each channel's size
+
 
 class Ranges(Record, frozen=True):
     format: Literal[1]
-    # By stage, then by tensor of its float graph: the size that INT8's 127 stands for.
-    stages: dict[str, dict[str, Annotated[float, Meta(gt=0)]]]
+    stages: dict[str, StageRanges]
 
     def to_bytes(self) -> bytes:
-        return msgspec.json.format(msgspec.json.encode(self), indent=1) + b"\n"
+        return msgspec.json.encode(self) + b"\n"
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Ranges":

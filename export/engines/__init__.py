@@ -1,7 +1,7 @@
 """Builds a bundle's TensorRT engines on the machine that will run them."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +12,7 @@ from edge.backends.trt.gpu import open_gpu
 from edge.backends.trt.runner import Engine
 from edge.bundle import Bundle
 from edge.bundle.manifest import Precision
+from edge.bundle.ranges import StageRanges
 from edge.errors import BackendError
 from export.engines.builder import PlanBuilder
 from export.engines.comparison import Reference
@@ -85,7 +86,7 @@ class _Workshop:
             raise BackendError(f"it differs too much ({agreement})")
         return EngineFile(key, precision, agreement.error, plan)
 
-    def _reference(self, stage: str, size: tuple[int, int], ranges: Mapping[str, float] | None) -> Reference:
+    def _reference(self, stage: str, size: tuple[int, int], ranges: StageRanges | None) -> Reference:
         if (stage, size) not in self._references:
             self._references[stage, size] = Reference(self._bundle, stage, size, ranges)
         return self._references[stage, size]

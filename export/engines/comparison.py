@@ -1,7 +1,7 @@
 """Compares an engine with ONNX Runtime's results for the same graph before it is accepted."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 
@@ -14,6 +14,7 @@ from edge.backends.cpu import CpuBackend, CpuRunner
 from edge.backends.trt.cache import InputShape
 from edge.bundle import Bundle
 from edge.bundle.patterns import COMMON_PATTERNS
+from edge.bundle.ranges import StageRanges
 from edge.samples import portraits
 from edge.vision.analyzer import Analyzer
 from edge.vision.embedding import MaskedHead
@@ -57,7 +58,7 @@ class Agreement:
 class Reference:
     """What one stage should give for the test pictures, at one size. With `ranges`, it is in INT8."""
 
-    def __init__(self, bundle: Bundle, stage: str, size: tuple[int, int], ranges: Mapping[str, float] | None) -> None:
+    def __init__(self, bundle: Bundle, stage: str, size: tuple[int, int], ranges: StageRanges | None) -> None:
         pictures = dict(_pictures(size, extremes=not ranges))
         self._names, self._images = list(pictures), np.stack(list(pictures.values()))
         graph, self._limits = bundle.graph(stage), FLOAT_LIMITS

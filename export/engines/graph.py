@@ -1,7 +1,6 @@
 """Prepares a stage's ONNX graph for TensorRT: one fixed shape, constants folded, and FP16 or INT8 where wanted."""
 
 import tempfile
-from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +9,7 @@ import onnxruntime
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 
 from edge.backends.trt.cache import InputShape
+from edge.bundle.ranges import StageRanges
 from edge.errors import BackendError
 from export.graphs.rectifiers import with_prelu
 from export.graphs.symmetric import with_qdq
@@ -17,7 +17,7 @@ from export.graphs.symmetric import with_qdq
 FLOAT_ONLY_INPUTS = {"Resize": (1, 2)}  # roi and scales, which place pixels and are not data
 
 
-def specialise(graph: bytes, shape: InputShape, ranges: Mapping[str, float] | None = None) -> ModelProto:
+def specialise(graph: bytes, shape: InputShape, ranges: StageRanges | None = None) -> ModelProto:
     """With `ranges`, the result is in INT8.
 
     TensorRT 8 takes a convolution's weights only as initializers, so the Casts in front of them must go.

@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 from edge.backends.cpu import CpuBackend, CpuRunner
 from edge.bundle import RANGES_FILE, Bundle, write_bundle
 from edge.bundle.patterns import CLEAR
-from edge.bundle.ranges import Ranges
+from edge.bundle.ranges import Ranges, StageRanges
 from edge.vision.embedding import MaskedHead
 from export.engines.graph import specialise
+from export.errors import ExportError
 from export.graphs.symmetric import measure_ranges
 
 MAX_DETECTOR_ERROR = 0.05  # of its output's size
@@ -20,7 +21,7 @@ MAX_DETECTOR_ERROR = 0.05  # of its output's size
 class QdqRunner(CpuRunner):
     """Runs Q/DQ nodes one by one. ONNX Runtime's fused kernels saturate on 8-bit weights where there is no VNNI."""
 
-    def __init__(self, graph: bytes, ranges: Mapping[str, float]) -> None:
+    def __init__(self, graph: bytes, ranges: StageRanges) -> None:
         self._graph, self._ranges = graph, ranges
         self._sessions: dict[tuple[int, int], onnxruntime.InferenceSession] = {}
 
@@ -52,19 +53,27 @@ def add_ranges(
     say: Callable[[str], None],
 ) -> Bundle:
     """Calibrate each stage on half of its batches, and keep its ranges if it agrees with float on the other half."""
-    stages, head = {}, MaskedHead.of(bundle)
+    stages = {}
     for stage, batches in samples.items():
-        graph = bundle.graph(stage)
-        ranges = measure_ranges(graph, batches[::2])
-        runners = (CpuRunner(graph), QdqRunner(graph, ranges))
-        exact, quick = (np.concatenate([runner.run(batch) for batch in batches[1::2]]) for runner in runners)
-        if stage == "trunk":
-            cosine = float((head.embed(exact, CLEAR) * head.embed(quick, CLEAR)).sum(1).mean())
-            is_close, finding = cosine >= lowest_cosine, f"agrees with float at cosine {cosine:.4f}"
-        else:
-            error = float(np.linalg.norm(quick - exact) / np.linalg.norm(exact))
-            is_close, finding = error <= MAX_DETECTOR_ERROR, f"is {error:.1%} from float"
+        ranges = measure_ranges(bundle.graph(stage), batches[::2])
+        try:
+            is_close, finding = _judge(bundle, stage, ranges, batches[1::2], lowest_cosine)
+        except ExportError as error:
+            is_close, finding = False, f"cannot be built ({error})"
         say(f"in TensorRT's INT8 the {stage} {finding}" + ("" if is_close else ", so it stays in FP16 there"))
         if is_close:
             stages[stage] = ranges
     return write_bundle(bundle.folder, bundle.manifest, {RANGES_FILE: Ranges(1, stages).to_bytes()})
+
+
+def _judge(
+    bundle: Bundle, stage: str, ranges: StageRanges, batches: Sequence[NDArray[np.uint8]], lowest_cosine: float
+) -> tuple[bool, str]:
+    runners = (CpuRunner(graph := bundle.graph(stage)), QdqRunner(graph, ranges))
+    exact, quick = (np.concatenate([runner.run(batch) for batch in batches]) for runner in runners)
+    if stage == "trunk":
+        head = MaskedHead.of(bundle)
+        cosine = float((head.embed(exact, CLEAR) * head.embed(quick, CLEAR)).sum(1).mean())
+        return cosine >= lowest_cosine, f"agrees with float at cosine {cosine:.4f}"
+    error = float(np.linalg.norm(quick - exact) / np.linalg.norm(exact))
+    return error <= MAX_DETECTOR_ERROR, f"is {error:.1%} from float"

@@ -1,4 +1,4 @@
-"""A bundle of one-layer networks, shaped like the real ones, for tests that build many engines."""
+"""A bundle of tiny networks, shaped like the real ones, for tests that build many engines."""
 
 import msgspec
 import numpy as np
@@ -23,6 +23,7 @@ def tiny_network(channels, *, flatten=False, gain=1.0, seed=0):
     weights = np.random.default_rng(seed).normal(0, 0.05, (channels, 3, 16, 16)).astype(np.float16)
     constants = {
         "stored": weights,
+        "same": np.eye(channels, dtype=np.float32)[..., None, None],
         "mean": np.float32(127.5),
         "up": np.float32(gain / 127.5),
         "down": np.float32(1 / gain),
@@ -35,7 +36,11 @@ def tiny_network(channels, *, flatten=False, gain=1.0, seed=0):
         helper.make_node("Cast", ["stored"], ["weights"], to=TensorProto.FLOAT),
         helper.make_node("Conv", ["scaled", "weights"], ["sums"], strides=[16, 16]),
         helper.make_node("Abs", ["sums"], ["sizes"]),
-        helper.make_node("Mul", ["sizes", "down"], ["map"]),
+        helper.make_node("Mul", ["sizes", "down"], ["small"]),
+        # These change nothing, and give INT8 an inner layer.
+        helper.make_node("Conv", ["small", "same"], ["inner"]),
+        helper.make_node("Conv", ["inner", "same"], ["late"]),
+        helper.make_node("Conv", ["late", "same"], ["map"]),
         helper.make_node("Flatten" if flatten else "Identity", ["map"], ["output"]),
     ]
     graph = helper.make_graph(
@@ -48,7 +53,7 @@ def tiny_network(channels, *, flatten=False, gain=1.0, seed=0):
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8).SerializeToString()
 
 
-def tiny_bundle(folder, *, int8=(), reach=1.0, **trunk_options):
+def tiny_bundle(folder, *, int8=(), reach=4.0, **trunk_options):
     starter = Bundle()
     files, stages = {name: starter.read(name) for name in (HEAD_FILE, MASK_FILE)}, {}
     for name, (channels, inputs, max_batch) in STAGES.items():
@@ -58,5 +63,5 @@ def tiny_bundle(folder, *, int8=(), reach=1.0, **trunk_options):
             graphs={"float": f"{name}.onnx"}, inputs=inputs, max_batch=max_batch, source="", licence=""
         )
     if int8:
-        files[RANGES_FILE] = Ranges(1, {stage: {"scaled": reach} for stage in int8}).to_bytes()
+        files[RANGES_FILE] = Ranges(1, {stage: {"inner": [reach] * STAGES[stage][0]} for stage in int8}).to_bytes()
     return write_bundle(folder, msgspec.structs.replace(starter.manifest, stages=stages, files={}), files)

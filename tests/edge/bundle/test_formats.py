@@ -123,7 +123,9 @@ def test_a_bundle_from_before_the_int8_ranges_opens(copy):
     assert Bundle(copy).ranges == {}
 
 
-@pytest.mark.parametrize("data", [b'{"format": 2, "stages": {}}', b'{"format": 1, "stages": {"trunk": {"x": 0}}}', b""])
+@pytest.mark.parametrize(
+    "data", [b'{"format": 2, "stages": {}}', b'{"format": 1, "stages": {"trunk": {"x": [-1]}}}', b""]
+)
 def test_unreadable_int8_ranges_are_refused(copy, data):
     with pytest.raises(BundleError, match=r"cannot read its INT8 ranges.*facelatch-export bundle"):
         _ = write_bundle(copy, Bundle(copy).manifest, {RANGES_FILE: data}).ranges

@@ -93,7 +93,7 @@ def test_an_int8_engine_that_disagrees_is_not_replaced_by_another_precision(tmp_
 
 def test_new_ranges_need_new_engines(tmp_path, machine):
     list(build_engines(tiny_bundle(tmp_path, int8=["trunk"]), precision="int8"))
-    (problem,) = engine_problems(tiny_bundle(tmp_path, int8=["trunk"], reach=0.9), "int8")
+    (problem,) = engine_problems(tiny_bundle(tmp_path, int8=["trunk"], reach=3.9), "int8")
     assert "trunk" in problem
 
 

@@ -1,5 +1,6 @@
 """The starter on TensorRT against ONNX Runtime: on the fakes, and with `pytest -m gpu` on a real GPU."""
 
+import functools
 import json
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +17,7 @@ from edge.backends.trt.gpu import open_gpu
 from edge.backends.trt.plain import PlainTensorRtBackend
 from edge.bench import suite
 from edge.bench.scenes import scene_frames
+from edge.bench.timing import race
 from edge.bundle.patterns import CLEAR, COMMON_PATTERNS, pattern_of
 from edge.gallery.index import MaskedIndex
 from edge.gallery.records import Person, Template
@@ -162,6 +164,7 @@ def test_the_index_finds_what_the_cpus_does_under_any_mask_and_after_removals(bu
 
 
 def test_the_benchmark_splits_a_frame_and_races_the_plain_pipeline(built, facelatch, monkeypatch):
+    monkeypatch.setattr(suite, "race", functools.partial(race, turns=1))
     monkeypatch.setattr(runner, "TIMED_RUNS", 1)
     monkeypatch.setattr(suite, "scene_frames", lambda *args: scene_frames(*args)[:1])
     result = facelatch("bench", "--backend", "tensorrt", "--case", "enrolled-100", "--seconds", 0, "--json")
