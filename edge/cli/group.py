@@ -1,6 +1,8 @@
 """A command group that loads commands on demand and prints users' errors as one line."""
 
+import atexit
 import errno
+import gc
 import pkgutil
 from collections.abc import Mapping
 from typing import Any
@@ -8,6 +10,9 @@ from typing import Any
 import click
 
 from edge.errors import FacelatchError
+
+# Python's last collections would take a tenth of a short command's time. Whatever needs closing is closed explicitly.
+atexit.register(gc.freeze)
 
 
 class Refusal(click.ClickException):

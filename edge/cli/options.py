@@ -48,11 +48,13 @@ def recognizer_options(command: Callable[..., None]) -> Callable[..., None]:
 
 @contextmanager
 def loading() -> Iterator[None]:
-    """For imports and long reads, which make many objects and no garbage: looking for it takes a tenth of the time."""
+    """For imports and long reads, which make many objects and no garbage, so the collector need not look."""
     gc.disable()
     try:
         yield
     finally:
+        gc.freeze()  # with the next line, this makes them all old without visiting them
+        gc.unfreeze()
         gc.enable()
 
 

@@ -1,10 +1,13 @@
 """Names in memory, for sorting and searching. On disk they are only ever encrypted."""
 
+import bisect
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import msgspec
+
+_FEW_CHANGES = 200  # are cheaper to put in their places than to sort everybody again
 
 
 def fold(text: str) -> str:
@@ -34,14 +37,17 @@ class Directory:
     def __init__(self) -> None:
         self.revision = 0
         self._lines: dict[str, _Line] = {}
-        self._sorted: list[_Line] = []
-        self._stale = False  # `_sorted` is out of order, and holds lines that were replaced
+        self._sorted: list[_Line] | None = None  # made when it is first needed
         self._ids_by_name: dict[str, list[str]] = {}
 
     def update(self, changes: Iterable[tuple[str, Listing | None]], revision: int) -> None:
-        added = []
-        for person_id, person in list(changes):  # all read first, so that an error changes nothing
+        changes = list(changes)  # all read first, so that an error changes nothing
+        if len(changes) > _FEW_CHANGES:
+            self._sorted = None
+        for person_id, person in changes:
             if old := self._lines.pop(person_id, None):
+                if self._sorted is not None:
+                    del self._sorted[bisect.bisect_left(self._sorted, old)]
                 self._ids_by_name[old.name].remove(person_id)
                 if not self._ids_by_name[old.name]:
                     del self._ids_by_name[old.name]
@@ -49,19 +55,18 @@ class Directory:
                 words = fold(f"{person.name}\n{person.external_id or ''}\n{person.card or ''}")
                 self._lines[person_id] = line = _Line(words, person_id, person.name, person.groups)
                 self._ids_by_name.setdefault(person.name, []).append(person_id)
-                added.append(line)
-        self._sorted += added
-        self._stale = True
+                if self._sorted is not None:
+                    bisect.insort(self._sorted, line)
         self.revision = revision
 
     def named(self, name: str) -> list[str]:
         return list(self._ids_by_name.get(name, ()))
 
-    def search(self, query: str, group: str | None) -> list[str]:
-        if self._stale:
-            self._sorted = sorted(line for line in self._sorted if self._lines.get(line.id) is line)
-            self._stale = False
+    def search(self, query: str, group: str | None) -> Sequence[_Line]:
+        """In order. It is valid until the next update."""
+        if self._sorted is None:
+            self._sorted = sorted(self._lines.values())
         lines = self._sorted
         for word in set(fold(query).split()):
             lines = [line for line in lines if word in line.words]
-        return [line.id for line in lines if group is None or group in line.groups]
+        return lines if group is None else [line for line in lines if group in line.groups]

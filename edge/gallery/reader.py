@@ -85,8 +85,8 @@ class GalleryReader(Vault):
     def search(self, query: str = "", *, group: str | None = None, offset: int = 0, limit: int | None = 50) -> Page:
         """A page, by name, of those whose name, external id or card holds every word of the query."""
         with self._current_directory() as directory:
-            ids = directory.search(query[:MAX_TEXT], group and clean_text(group, "a group"))
-            return Page(self._people_with(ids[max(offset, 0) :][:limit]), len(ids))
+            found = directory.search(query[:MAX_TEXT], group and clean_text(group, "a group"))
+            return Page(self._people_with([line.id for line in found[max(offset, 0) :][:limit]]), len(found))
 
     def why_barred(self, person: Person, at: datetime, *, clock_trusted: bool = True) -> Barred | None:
         """None if the person may enter at this time."""
