@@ -18,12 +18,12 @@ from export.covering import PatternCovers
 from export.errors import ExportError
 from export.faces import FaceSet
 
-# Any other pattern is widened to one of these. None hides both the eyes and the mouth: such a face must uncover.
+# Any other pattern is widened to one of these. Each shows at least one eye, or the whole mouth.
 PATTERNS = (
     *(CLEAR, MOUTH, NOSE | MOUTH, EYES, EYES | NOSE),
-    *map(
-        pattern_of, ([0], [2], [7], [0, 2], [0, 3, 6], [2, 5, 8], [4, 6, 7, 8], [0, 1, 2, 3, 5], [1, 3, 4, 5, 6, 7, 8])
-    ),
+    *map(pattern_of, ([0], [2], [7], [0, 2], [4, 6, 7, 8], [0, 1, 2, 3, 5], [1, 3, 4, 5, 6, 7, 8])),
+    *map(pattern_of, ([0, 1, 3, 4], [1, 2, 4, 5], [3, 4, 6, 7], [4, 5, 7, 8])),  # a hand or a phone in a corner
+    *map(pattern_of, ([0, 3, 6], [2, 5, 8], [0, 1, 3, 4, 6, 7], [1, 2, 4, 5, 7, 8])),  # or at one side
 )
 FEWEST_PEOPLE = 150
 WEAK_SHARE = 0.25  # of faces, by the length of their embeddings

@@ -1,4 +1,4 @@
-"""Chooses the head, the method and the discard ratios on validation people."""
+"""Chooses the method and the discard ratios on validation people."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -18,8 +18,8 @@ from export.covering import PatternCovers
 from export.dictionary import binarise
 from export.faces import FaceSet
 
-# Sunglasses, a scarf, a mask, a mask up to the eyes, and something at one side.
-VALIDATED = (EYES, MOUTH, NOSE | MOUTH, pattern_of([1]) | NOSE | MOUTH, pattern_of([2, 5, 8]))
+WORN = (EYES, MOUTH, NOSE | MOUTH, pattern_of([4]) | MOUTH)  # sunglasses, a scarf, and a high and a low mask
+VALIDATED = (*WORN, pattern_of([2, 5, 8]), pattern_of([0, 1, 3, 4]))  # and something at one side, or over one eye
 ROWS = (EYES, NOSE, MOUTH)
 RATIOS = (0.025, 0.05, 0.1, 0.15, 0.2, 0.25, 0.35, 0.45)
 
@@ -63,7 +63,7 @@ class Choice:
 
 
 def choose(validation: Validation, head: NDArray[np.float32], means: Mapping[str, NDArray[np.float32]]) -> Choice:
-    """The best method at one ratio, then each row's own ratio. No validated pattern may do worse than with no masks."""
+    """The best method at one ratio, then each row's own. No worn pattern, nor the mean, may lose by the masks."""
 
     @cache
     def keep(method: str, discard: Discard) -> NDArray[np.bool_]:
@@ -80,7 +80,7 @@ def choose(validation: Validation, head: NDArray[np.float32], means: Mapping[str
 
     def cost(discard: Discard) -> tuple[float, float]:
         found = errors(method, discard)
-        return sum(max(found[p] - without[p], 0) for p in VALIDATED), fmean(found.values())
+        return sum(max(found[p] - without[p], 0) for p in WORN), fmean(found.values())
 
     without = {pattern: validation.error(pattern, head, None) for pattern in VALIDATED}
     sweep = {

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.random import Generator
@@ -11,13 +12,13 @@ from edge.bundle.masks import BlockGeometry
 from edge.bundle.patterns import BLOCKS
 from edge.progress import track
 from edge.vision.analyzer import Analyzer
-from edge.vision.occlusion import COVERED_SHARE, block_coverage
+from edge.vision.occlusion import COVERED_SHARE, block_coverage, covered_patterns
+from export.adapt.trials import masked_as
 from export.faces import FaceSet
 from export.occluders import Occluders, paste, surfaces
 
 NEIGHBOUR_CHANCE = 0.3
-WORN = ("mask", "mask", "scarf", "sunglasses", "sunglasses", "object", "side")
-WORN_PAIRS = 7  # times those of a block; a worn occluder teaches every block that it covers
+WORN = ("mask", "sunglasses", "scarf", "object", "mask", "sunglasses", "object", "side", "mask", "sunglasses")
 _CHUNK = 64
 
 
@@ -32,6 +33,11 @@ class Pairs:
     def of_block(self, block: int) -> NDArray[np.int64]:
         return np.flatnonzero(self.teaches[:, block])
 
+    @cached_property
+    def patterns(self) -> NDArray[np.int64]:
+        """What the door would mask each pair with, or UNCOVER."""
+        return masked_as(covered_patterns(self.teaches.astype(np.float32)))
+
 
 def block_pairs(analyzer: Analyzer, faces: FaceSet, bare: NDArray[np.float32], count: int, rng: Generator) -> Pairs:
     """As in the paper: cloth over one block, and over each of its four neighbours at random."""
@@ -43,7 +49,7 @@ def block_pairs(analyzer: Analyzer, faces: FaceSet, bare: NDArray[np.float32], c
 def worn_pairs(analyzer: Analyzer, faces: FaceSet, bare: NDArray[np.float32], count: int, rng: Generator) -> Pairs:
     """Masks, scarves, sunglasses and objects, which also hide what lies around the blocks."""
     draw: Callable[[str, Generator], NDArray[np.uint8]] = Occluders().draw
-    layers = [draw(WORN[number % len(WORN)], rng) for number in range(WORN_PAIRS * count)]
+    layers = [draw(WORN[number % len(WORN)], rng) for number in range(count)]
     shares = block_coverage(np.stack([layer[..., 3] for layer in layers]), analyzer.bundle.masks.geometry) / 255
     return _pairs(analyzer, faces, bare, layers, shares > COVERED_SHARE, rng)
 

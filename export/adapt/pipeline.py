@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from statistics import fmean
 
 import numpy as np
 from onnx import ModelProto
@@ -14,14 +13,14 @@ from edge.vision.analyzer import Analyzer
 from edge.vision.occlusion import covered_patterns
 from export.adapt.centring import Centred, mean_map, shifted
 from export.adapt.presets import checked_trunk
-from export.adapt.splits import Budget, split_people, turns_of
-from export.adapt.study import Study, study
+from export.adapt.splits import Budget, split_people
+from export.adapt.study import ALONE, SHIPPED, Study, study
 from export.assembly import REPORT_FILE, Parts, analyzer_of, draft, finish, replacing
 from export.faces import FaceSet, load_people, load_strangers
 from export.report import Subject, write_report
 from export.report.exams import Crowd, read_test_sets
 
-FACES_READ = 5  # times the training faces, which is more than all the splits take
+FACES_READ = 3  # times the training faces, which is more than all the splits take
 
 
 @dataclass(frozen=True)
@@ -51,18 +50,16 @@ def adapt(parts: Parts, source: ModelProto, out: Path, settings: Settings, say: 
             parts = replace(parts, trunk=trunk)
             analyzer = analyzer_of(draft(parts, folder), "float")
 
-        calibration, spare, crowd = splits.calibration, bare.crops[:0], Crowd(splits.training)
+        calibration, crowd = splits.calibration, Crowd(splits.training[: Crowd.OF_TRAINING])
         if settings.strangers:
-            strangers = load_strangers(settings.strangers, analyzer, 2 * budget.calibration_faces)
-            first, rest = np.split(np.argsort(turns_of(strangers.groups), kind="stable"), [budget.calibration_faces])
-            calibration, spare = strangers[np.sort(first)], strangers.crops[rest]
+            calibration = load_strangers(settings.strangers, analyzer, budget.calibration_faces)
             crowd = Crowd.of(settings.strangers, calibration)
         if tests.strangers:
             crowd = Crowd.of(tests.strangers, load_strangers(tests.strangers, analyzer, Crowd.LARGEST))
 
         mean = mean_map(analyzer, splits.training.crops)
         centred = replace(trunk, head=shifted(trunk.head, mean))
-        learned = study(Centred(analyzer, mean), centred, splits, spare, budget, settings.device, settings.seed, say)
+        learned = study(Centred(analyzer, mean), centred, splits, budget, settings.device, settings.seed, say)
         say(_verdict(learned))
         parts = replace(
             parts, trunk=replace(trunk, head=shifted(learned.head, -mean)), keep=learned.choice.keep, fill=mean
@@ -81,12 +78,11 @@ def _bare(faces: FaceSet, analyzer: Analyzer) -> FaceSet:
 
 
 def _verdict(learned: Study) -> str:
-    choice, head = learned.choice, "whitened" if learned.whitened else "trunk's own"
+    choice, head = learned.choice, learned.head_name
     if not any(choice.discard):
-        return f"no masks did better than none on validation people, so these drop nothing; the {head} head is used"
+        return f"no masks did better than none on validation people, so these drop nothing; the head is {head}"
     ratios = ", ".join(f"{ratio:.1%}" for ratio in choice.discard)
     return (
-        f'chose "{choice.method}" dropping {ratios} a block (eyes, nose, mouth), with the {head} head: false rejects '
-        f"of covered validation faces fall from {fmean(choice.without.values()):.1%} to "
-        f"{fmean(choice.chosen.values()):.1%}"
+        f'chose "{choice.method}" dropping {ratios} a block (eyes, nose, mouth), with the head {head}: false rejects '
+        f"of validation faces fall from {learned.errors[ALONE]:.1%} to {learned.errors[SHIPPED]:.1%}"
     )

@@ -19,11 +19,12 @@ MOST_PHOTOS_A_PERSON = 10  # held out; one much photographed person must not dec
 class Budget:
     """How much work to do. The defaults suit two CPU cores."""
 
-    training_faces: int = 1600
+    training_faces: int = 3200
     pairs: int = 200  # for each block
+    worn_pairs: int = 6400
     steps: int = 60  # for each mask generator
-    validation_faces: int = 900
-    report_faces: int = 500
+    validation_faces: int = 1200
+    report_faces: int = 900
     calibration_faces: int = 1520  # over a million pairs, which supports 10,000 templates
 
     def times(self, effort: float) -> "Budget":

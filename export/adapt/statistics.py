@@ -1,13 +1,12 @@
 """What can be read straight from pairs of maps, with no training and no PyTorch."""
 
-from collections.abc import Iterator, Sequence
-
 import numpy as np
 from numpy.typing import NDArray
 
 from edge.bundle.patterns import BLOCKS
 from export.adapt.pairs import Pairs
 
+MOST_PAIRS = 1000  # of a block
 _TINY = 1e-12
 
 
@@ -15,7 +14,7 @@ def least_moved(pairs: Pairs) -> NDArray[np.float32]:
     """Mean masks from each element's variance among faces, as a share of that plus how far an occluder moves it."""
     signal, noise = pairs.bare.var(0), np.zeros((BLOCKS, pairs.bare.shape[1]), np.float32)
     for block in range(BLOCKS):
-        rows = pairs.of_block(block)
+        rows = pairs.of_block(block)[:MOST_PAIRS]
         noise[block] = np.square(pairs.occluded[rows] - pairs.bare[pairs.sources[rows]]).sum(0) / max(len(rows), 1)
     return (signal + _TINY) / (signal + noise + _TINY)
 
@@ -25,17 +24,3 @@ def median_change(pairs: Pairs, block: int) -> NDArray[np.float32]:
     rows = pairs.of_block(block)
     bare = pairs.bare[pairs.sources[rows]]
     return np.median(np.abs(pairs.occluded[rows] - bare) / (np.abs(bare) + _TINY), axis=0)
-
-
-def refitted_heads(pairs: Pairs, head: NDArray[np.float32], ridges: Sequence[float]) -> Iterator[NDArray[np.float32]]:
-    """Augmentation for a frozen trunk: heads that give an occluded face its bare embedding, and keep bare ones."""
-    maps = np.concatenate([pairs.occluded, pairs.bare[: len(pairs.occluded) // 2]])
-    wanted = np.zeros((len(maps), head.shape[1]), np.float32)
-    wanted[: len(pairs.occluded)] = (pairs.bare @ head[:-1])[pairs.sources] - pairs.occluded @ head[:-1]
-    centre, shift = maps.mean(0), wanted.mean(0)
-    maps -= centre
-    gram = (maps @ maps.T).astype(np.float64)
-    for ridge in ridges:
-        duals = np.linalg.solve(gram + ridge * gram.diagonal().mean() * np.eye(len(gram)), wanted - shift)
-        change = maps.T @ duals.astype(np.float32)
-        yield head + np.vstack([change, shift - centre @ change])

@@ -5,14 +5,21 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from edge.bundle.patterns import CLEAR, blocks_of
+from edge.bundle.patterns import CLEAR, blocks_of, widen
 from edge.evaluation.metrics import MISSED, Rate, true_accepts
 from edge.vision.embedding import unit
+from export.calibration import PATTERNS
 
 FALSE_ACCEPT_RATE = 1e-3
 UNCOVER = -1  # the pattern of a face that is too covered to be tried
 
 Masks = NDArray[np.bool_] | NDArray[np.float32]  # (9, map elements), binary or soft
+
+
+def masked_as(patterns: NDArray[np.int64]) -> NDArray[np.int64]:
+    """The calibrated pattern that the door would use for each of these, or UNCOVER."""
+    widened = (widen(pattern, PATTERNS) for pattern in patterns.tolist())
+    return np.array([UNCOVER if pattern is None else pattern for pattern in widened])
 
 
 class Bank:

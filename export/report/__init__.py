@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from edge.evaluation.metrics import Rate
 from edge.vision.analyzer import Analyzer
 from export.adapt.splits import Splits
-from export.adapt.study import PDSN, Study
+from export.adapt.study import ALONE, PDSN, SHIPPED, Study
 from export.adapt.trials import Masks
 from export.dictionary import binarise
 from export.graphs.trunk import Trunk
@@ -18,7 +18,6 @@ from export.report import sections
 from export.report.exams import ACCEPTS, KINDS, Crowd, Figures, HeldOut, Public, TestSets, crowd_maps, public_exams
 from export.report.groups import errors_by_group
 from export.report.page import Page
-from export.report.sections import BASELINE, SHIPPED
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,10 +41,10 @@ def write_report(subject: Subject, path: Path, rng: Generator) -> str:
     for name, (head, masks) in _variants(subject).items():
         results = [exam.trial.scores(head, masks) for exam in exams]
         figures[name] = {k: v for exam, s in zip(exams, results, strict=True) for k, v in exam.figures(s).items()}
-        if name in (BASELINE, SHIPPED):
+        if name in (ALONE, SHIPPED):
             scores[name] = results[0]
 
-    before, after = (_covered_rejects(figures[name]).share for name in (BASELINE, SHIPPED))
+    before, after = (_covered_rejects(figures[name]).share for name in (ALONE, SHIPPED))
     headline = (
         f"On held-out people with covered faces, false rejects at FAR 1e-3 go from {before:.1%} with the trunk alone "
         f"to {after:.1%} with the bundle, which counts a face that is told to uncover as one."
@@ -70,16 +69,15 @@ def write_report(subject: Subject, path: Path, rng: Generator) -> str:
 def _variants(subject: Subject) -> dict[str, tuple[NDArray[np.float32], Masks | None]]:
     """The head and the masks of each row of the ablations."""
     study, variants = subject.study, dict[str, tuple[NDArray[np.float32], Masks | None]]()
-    variants[BASELINE] = subject.trunk.head, None
+    variants[ALONE] = subject.trunk.head, None
     variants["augmentation alone"] = study.augmented_head, None
-    if study.whitened:
-        variants["whitened, no masks"] = study.head, None
+    variants["shipped head, no masks"] = study.head, None
     for method, means in study.means.items():
         keep = binarise(means, ratio := study.choice.best_ratio(method))
-        variants[f"{method}, binary at {100 * ratio:g}%"] = study.head, keep
+        variants[f"{method}, binary at {100 * ratio:g}%"] = study.base_head, keep
         if method == (PDSN if PDSN in study.means else study.choice.method):
-            variants[f"{method}, soft"] = study.head, means
-            variants[f"{method}, soft and binary"] = study.head, means * keep
+            variants[f"{method}, soft"] = study.base_head, means
+            variants[f"{method}, soft and binary"] = study.base_head, means * keep
     return variants | {SHIPPED: (study.head, study.choice.keep)}
 
 

@@ -16,7 +16,7 @@ from edge.progress import track
 from edge.vision.analyzer import Analyzer
 from edge.vision.occlusion import block_coverage, covered_patterns
 from export.adapt.pairs import maps_of, wear
-from export.adapt.trials import UNCOVER, Bank, Trial, own_trial
+from export.adapt.trials import UNCOVER, Bank, Trial, masked_as, own_trial
 from export.errors import ExportError
 from export.faces import FaceSet
 from export.occluders import Occluders
@@ -51,6 +51,7 @@ class Crowd:
     """Distractors. Where their groups have names, they also show errors by group."""
 
     LARGEST: ClassVar[int] = 3200
+    OF_TRAINING: ClassVar[int] = 1600  # faces that stand in where there are no strangers
     faces: FaceSet
     group_names: list[str] = field(default_factory=list)
 
@@ -104,7 +105,7 @@ class Public:
     @classmethod
     def of(cls, analyzer: Analyzer, probes: dict[str, list[Labelled]], *galleries: list[Labelled]) -> "Public":
         """The first of `galleries` holds the references."""
-        subjects, widen = Subjects(analyzer), analyzer.bundle.manifest.calibration.widen
+        subjects = Subjects(analyzer)
         tried, enrolled = ([photo for part in parts for photo in part] for parts in (probes.values(), galleries))
 
         def bank(found: Sequence[Subject | None]) -> Bank:
@@ -112,7 +113,7 @@ class Public:
             return Bank(np.stack([subject.map if subject else missing for subject in found]))
 
         found = subjects.probes([photo.path for photo in tried])
-        patterns = _or_uncover([widen(subject.pattern) if subject else None for subject in found])
+        patterns = masked_as(np.array([subject.pattern if subject else UNCOVER for subject in found]))
         genuine = np.equal.outer([photo.person for photo in tried], [photo.person for photo in enrolled])
         gallery = bank(subjects.references([photo.path for photo in enrolled]))
         conditions = np.repeat(list(probes), [len(photos) for photos in probes.values()])
@@ -149,9 +150,4 @@ def crowd_maps(analyzer: Analyzer, crowd: Crowd) -> NDArray[np.float32]:
 
 def seen_patterns(analyzer: Analyzer, crops: NDArray[np.uint8]) -> NDArray[np.int64]:
     """What the door would mask each face as."""
-    widen = analyzer.bundle.manifest.calibration.widen
-    return _or_uncover([widen(pattern) for pattern in covered_patterns(analyzer.coverage(crops)).tolist()])
-
-
-def _or_uncover(patterns: Sequence[int | None]) -> NDArray[np.int64]:
-    return np.array([UNCOVER if pattern is None else pattern for pattern in patterns])
+    return masked_as(covered_patterns(analyzer.coverage(crops)))

@@ -17,7 +17,7 @@ from edge.vision.analyzer import Analyzer
 from edge.vision.occlusion import COVERED_SHARE
 from export.adapt.pairs import wear
 from export.adapt.splits import Splits
-from export.adapt.study import Study
+from export.adapt.study import ALONE, SHIPPED, Study
 from export.adapt.trials import UNCOVER
 from export.dictionary import binarise
 from export.graphs.trunk import Trunk
@@ -26,7 +26,6 @@ from export.report import plots
 from export.report.exams import ACCEPTS, BARE, KINDS, RANK_ONE, Figures, HeldOut
 from export.report.page import Page
 
-BASELINE, SHIPPED = "trunk alone", "this bundle"
 GALLERY_SIZE = 100
 MOST_PATTERNS = 5
 FEWEST_PAIRS = 20  # for a point on a curve
@@ -46,11 +45,11 @@ def summary(page: Page, figures: Mapping[str, Figures], splits: Splits, distract
         "95% intervals that take pairs as independent, and so are too narrow.",
     )
     rows = [
-        [condition, str(figures[BASELINE][measure, condition]), str(rate), f"{rate.total:,}"]
+        [condition, str(figures[ALONE][measure, condition]), str(rate), f"{rate.total:,}"]
         for (measure, condition), rate in figures[SHIPPED].items()
         if measure == ACCEPTS
     ]
-    page.table([ACCEPTS, BASELINE, SHIPPED, "genuine pairs"], rows)
+    page.table([ACCEPTS, ALONE, SHIPPED, "genuine pairs"], rows)
 
 
 def curves(page: Page, exam: HeldOut, scores: Mapping[str, Scores]) -> None:
@@ -105,7 +104,7 @@ def distributions(page: Page, exam: HeldOut, scores: Scores, bundle: Bundle) -> 
 def ablations(page: Page, figures: Mapping[str, Figures]) -> None:
     page.section(
         "Ablations",
-        "Each method is at its own best ratio on validation people, and all use the shipped head. The trunk is frozen, "
+        "Each method is at its own best ratio on validation people, before the head is refitted. The trunk is frozen, "
         "so augmentation refits only the head, on occluded faces. Soft masks are the mean masks themselves. Rank-1 "
         "under an object, among the distractors, is the counterpart of the paper's occluded MegaFace. AR's gallery has "
         "one neutral photo, or all the bare ones. Per cent.",
@@ -118,17 +117,17 @@ def ablations(page: Page, figures: Mapping[str, Figures]) -> None:
 
 def choices(page: Page, study: Study, separations: Mapping[str, float], trunk: Trunk) -> None:
     choice, ratios = study.choice, ", ".join(f"{100 * ratio:g}%" for ratio in study.choice.discard)
-    heads = ", ".join(f"{name} {error:.1%}" for name, error in study.head_errors.items())
+    steps = ", ".join(f"{name} {error:.1%}" for name, error in study.errors.items())
     presets = ", ".join(f"{name} {value:.1f}" for name, value in separations.items())
     page.section(
         "What validation chose",
-        f"False rejects at FAR 1e-3 on validation people, over five patterns. The masks are “{choice.method}”, and "
-        f"blocks of the eyes, nose and mouth drop {ratios}. None of these patterns may do worse than with no masks.",
+        f"False rejects at FAR 1e-3 on validation people, over six patterns. The masks are “{choice.method}”, and "
+        f"blocks of the eyes, nose and mouth drop {ratios}. Neither the mean nor a worn pattern may lose by them.",
     )
     page.plot(plots.sweep(choice.sweep, fmean(choice.chosen.values())), "false rejects against the discard ratio")
     rows = [[describe(p), f"{100 * choice.without[p]:.1f}", f"{100 * error:.1f}"] for p, error in choice.chosen.items()]
     page.table(["False rejects, %", "no masks", "shipped masks"], rows)
-    page.paragraph(f"The head is {'whitened' if study.whitened else 'not whitened'}. False rejects by head: {heads}.")
+    page.paragraph(f"The head is {study.head_name}. Mean false rejects with bare faces too, a step at a time: {steps}.")
     page.paragraph(f"The preset is {trunk.preset}. Genuine and impostor scores lie apart, in deviations: {presets}.")
 
 

@@ -6,12 +6,13 @@ from hypothesis import strategies as st
 from edge.bundle.patterns import CLEAR, EYES, MOUTH
 from edge.evaluation.metrics import MISSED
 from edge.vision.embedding import unit
-from export.adapt.choice import Validation, choose
-from export.adapt.fitting import MARGIN, SCALE, fit_together, mask_slope
+from export.adapt.choice import WORN, Validation, choose
+from export.adapt.fitting import REJECT_WIDTH, TAIL_SHARPNESS, fit_together, mask_slope
 from export.adapt.pairs import block_pairs, maps_of, worn_pairs
 from export.adapt.presets import checked_trunk
+from export.adapt.refitting import refitted_heads
 from export.adapt.splits import Budget, split_people
-from export.adapt.statistics import least_moved, median_change, refitted_heads
+from export.adapt.statistics import least_moved, median_change
 from export.adapt.trials import UNCOVER, Bank, Trial
 from export.assembly import Parts, analyzer_of, draft
 from export.dictionary import binarise
@@ -44,7 +45,7 @@ def blocks(squares, faces):
 
 @pytest.fixture(scope="module")
 def worn(squares, faces, blocks):
-    return worn_pairs(squares, faces, blocks.bare, 60, np.random.default_rng(0))
+    return worn_pairs(squares, faces, blocks.bare, 600, np.random.default_rng(0))
 
 
 @pytest.fixture(scope="module")
@@ -81,10 +82,13 @@ def test_the_slope_is_that_of_the_loss():
 
     def loss(mask):
         probes, enrolled = np.split(unit((maps * mask) @ head[:-1] + head[-1]), 2)
-        logits = SCALE * (probes @ enrolled.T - MARGIN * np.eye(4))
-        return (np.log(np.exp(logits).sum(1)) - logits.diagonal()).sum()
+        scores = probes @ enrolled.T
+        threshold = np.log(np.exp(TAIL_SHARPNESS * scores[people[:, None] != people]).mean() / 1e-3) / TAIL_SHARPNESS
+        return (1 / (1 + np.exp((scores.diagonal() - threshold) / REJECT_WIDTH))).sum()
 
+    maps[4:] = maps[:4] + 0.3 * maps[4:]
     measured = (loss(mask + 1e-6 * way) - loss(mask - 1e-6 * way)) / 2e-6
+    assert abs(measured) > 0.01
     assert mask_slope(maps, mask, head, people) @ way == pytest.approx(measured, rel=1e-4)
 
 
@@ -101,7 +105,8 @@ def test_good_masks_are_chosen_over_bad_ones(validation, trunk, worn):
     assert choice.method == "good"
     assert sum(choice.chosen.values()) < 0.7 * sum(choice.without.values())
     for pattern, error in choice.chosen.items():
-        assert error == validation.error(pattern, trunk.head, choice.keep) <= choice.without[pattern]
+        assert error == validation.error(pattern, trunk.head, choice.keep)
+        assert error <= choice.without[pattern] or pattern not in WORN
 
 
 def test_masks_that_only_do_harm_drop_nothing(validation, trunk):
@@ -113,9 +118,11 @@ def test_masks_that_only_do_harm_drop_nothing(validation, trunk):
     assert choice.keep.all()
 
 
-def test_a_refitted_head_helps_covered_faces(validation, trunk, worn):
-    (refitted,) = refitted_heads(worn, trunk.head, [0.3])
-    assert validation.error(MOUTH, refitted, None) < validation.error(MOUTH, trunk.head, None)
+@pytest.mark.parametrize("discard", [0, 0.025])
+def test_a_refitted_head_helps_covered_faces(validation, trunk, worn, discard):
+    keep = binarise(least_moved(worn), discard) if discard else None
+    refitted = next(refitted_heads(worn, trunk.head, keep))
+    assert validation.error(MOUTH, refitted, keep) < validation.error(MOUTH, trunk.head, keep)
 
 
 @given(st.integers(0, 511), st.booleans(), st.integers(0, 99))
