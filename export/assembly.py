@@ -14,7 +14,7 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from edge.backends import open_backend
-from edge.bundle import HEAD_FILE, MANIFEST_FILE, MASK_FILE, Bundle, encode_head, write_bundle
+from edge.bundle import HEAD_FILE, MANIFEST_FILE, MASK_FILE, RANGES_FILE, Bundle, encode_head, write_bundle
 from edge.bundle.manifest import FORMAT, Calibration, DetectorSettings, Manifest, Precision, Shape, Stage
 from edge.bundle.masks import BlockGeometry, MaskDictionary
 from edge.bundle.patterns import CLEAR
@@ -22,6 +22,7 @@ from edge.vision.alignment import CROP
 from edge.vision.analyzer import Analyzer
 from export.calibration import PATTERNS, calibrate
 from export.covering import PatternCovers
+from export.engines.int8 import add_ranges
 from export.errors import ExportError
 from export.faces import FaceSet, load_people, load_strangers
 from export.graphs.networks import Network
@@ -151,6 +152,10 @@ def finish(
     calibration = calibrate(analyzer, sets[0], source, rng)
     if "int8" in bundle.manifest.stages["trunk"].graphs:
         calibration = _allow_for_float(calibration, bundle, sample)
+    if int8:
+        batches = np.array_split(sample, max(len(sample) // 4, 2))
+        samples = {"detector": [_scene(batch, rng) for batch in batches], "trunk": batches}
+        bundle = add_ranges(bundle, samples, LOWEST_INT8_COSINE, say)
     return write_bundle(bundle.folder, replace(bundle.manifest, calibration=calibration), {})
 
 
@@ -162,7 +167,7 @@ def analyzer_of(bundle: Bundle, precision: Precision | None = None) -> Analyzer:
 def replacing(out: Path) -> Iterator[Path]:
     """A folder to build in, which becomes `out` only if all goes well. Only a bundle is ever replaced."""
     if out.exists() and any(out.iterdir()):
-        known = {MANIFEST_FILE, MASK_FILE, HEAD_FILE, REPORT_FILE}
+        known = {MANIFEST_FILE, MASK_FILE, HEAD_FILE, RANGES_FILE, REPORT_FILE}
         foreign = [path.name for path in out.iterdir() if path.name not in known and path.suffix != ".onnx"]
         if foreign or not (out / MASK_FILE).exists():
             raise ExportError(f"{out} holds files that are not a bundle's; choose a new folder for --out")

@@ -87,6 +87,11 @@ def test_with_nothing_covered_the_bundle_gives_the_trunks_own_embedding(sources,
     assert analyzer.head.embed(analyzer.maps(face[None])[0], CLEAR) @ expected / np.linalg.norm(expected) > least
 
 
+def test_the_bundle_holds_ranges_for_tensorrts_int8(built):
+    assert built.ranges.keys() == {"detector", "trunk"}
+    assert built.ranges["trunk"]["normalised"] == pytest.approx([1] * 3, abs=0.1)
+
+
 def test_inspect_describes_the_bundle(built):
     facts = json.loads(export("inspect", built.folder, "--json").stdout)
     dropped = {tuple(pattern["blocks"]): pattern["dropped"] for pattern in facts["patterns"]}
