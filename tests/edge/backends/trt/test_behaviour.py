@@ -31,10 +31,12 @@ from export.engines.int8 import QdqBackend
 
 @pytest.fixture(scope="module")
 def built(machine, request, bundle, tmp_path_factory):
-    # Real builds take minutes, so they are kept between runs.
-    kept = os.environ.get("FACELATCH_ENGINES") or request.config.cache.mkdir("engines")
+    if machine:
+        folder = tmp_path_factory.mktemp("engines")
+    else:  # real builds take minutes, so they are kept between runs
+        folder = os.environ.get("FACELATCH_ENGINES") or request.config.cache.mkdir("engines")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("FACELATCH_ENGINES", str(tmp_path_factory.mktemp("engines") if machine else kept))
+        patch.setenv("FACELATCH_ENGINES", str(folder))
         yield list(build_engines(bundle))
 
 
