@@ -185,6 +185,8 @@ def _quantise(
     for name, network in parts.networks.items():
         if name == "occlusion":  # too small to gain from INT8, which now and then moves a block
             continue
+        if name == "detector" and network.has_depthwise_layers:  # YuNet and SCRFD are as quick in float, or quicker
+            continue
         batches = np.array_split(fitting, max(len(fitting) // 4, 1))
         batches = [_scene(batch, rng) for batch in batches] if name == "detector" else batches
         files[f"{name}.int8.onnx"] = int8_graph(network.model, network.preprocessing, batches)
