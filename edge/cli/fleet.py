@@ -218,14 +218,15 @@ def approve(
 
     opened = Bundle(bundle)
     fits = opened.manifest.feature_space == admin.feature_space
-    if bundle and not fits:
-        raise ConfigError(f"the gallery holds faces from another trunk than that of {bundle}")
+    if not fits and (bundle or not allow_lookalike):
+        raise ConfigError(
+            f"the gallery holds faces from another trunk than that of {bundle or 'the starter'}; pass its --bundle, "
+            "so that the face can be compared with everybody's"
+        )
     person, lookalikes = admin.approve(request_id, groups, Likeness.of(opened) if fits else None, allow_lookalike)
     click.echo(f"enrolled {person.name}, in {', '.join(person.groups) or 'no group'}")
     for other in lookalikes:
         click.echo(f"warning: looks like {other.name}; check that they are two people", err=True)
-    if not fits:
-        click.echo("warning: the face was compared with nobody's; that needs the gallery's --bundle", err=True)
 
 
 @fleet.command()

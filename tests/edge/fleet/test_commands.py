@@ -170,9 +170,11 @@ def test_a_face_is_not_approved_under_a_second_name(facelatch, host, tmp_path, a
         assert web.admin.post(route, json={"groups": [], "allow_lookalike": "triplets"}).status_code == 204
 
 
-def test_a_host_on_another_trunk_says_that_it_compared_nothing(facelatch, tmp_path):
+def test_a_host_on_another_trunk_approves_nobody_unseen_by_default(facelatch, tmp_path):
     with closing(Node(tmp_path / "host", SPACE)) as host:
         (request,) = requests_at(host, facelatch, tmp_path, face())
         assert "another trunk" in facelatch("fleet", "approve", request, "--bundle", STARTER, *host.options).stderr
-        assert "compared with nobody" in facelatch("fleet", "approve", request, *host.options).stderr
+        assert "pass its --bundle" in facelatch("fleet", "approve", request, *host.options).stderr
+        assert not host.names()
+        assert facelatch("fleet", "approve", request, "--allow-lookalike", "checked", *host.options).exit_code == 0
         assert host.names() == {"Alias"}
