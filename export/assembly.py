@@ -78,6 +78,9 @@ def build_bundle(
     if not (source := strangers or people):
         raise ExportError("thresholds are calibrated on real faces: give --faces, --strangers or both")
     rng = np.random.default_rng(0)
+    if whiten and not strangers:  # whitened on one kind of people, it lets in up to ten times more of the others
+        say("the head stays as the trunk has it: whitening needs --strangers")
+        whiten = False
     with replacing(out) as folder:
         bundle = draft(parts, folder)
         analyzer = analyzer_of(bundle)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
-from statistics import fmean
 
 import numpy as np
 from numpy.random import Generator
@@ -20,10 +19,16 @@ from export.faces import FaceSet
 
 WORN = (EYES, MOUTH, NOSE | MOUTH, pattern_of([4]) | MOUTH)  # sunglasses, a scarf, and a high and a low mask
 VALIDATED = (*WORN, pattern_of([2, 5, 8]), pattern_of([0, 1, 3, 4]))  # and something at one side, or over one eye
+WORN_WEIGHT = 3  # beside 1 for the others, which a door sees far less often
 ROWS = (EYES, NOSE, MOUTH)
 RATIOS = (0.025, 0.05, 0.1, 0.15, 0.2, 0.25, 0.35, 0.45)
 
 Discard = tuple[float, ...]  # for the blocks of each row
+
+
+def mean_error(errors: Mapping[int, float]) -> float:
+    weights = [WORN_WEIGHT if pattern in (CLEAR, *WORN) else 1 for pattern in errors]
+    return float(np.average(list(errors.values()), weights=weights))
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +51,7 @@ class Validation:
         return 1 - trial.accepts(trial.scores(head, masks)).share
 
     def overall(self, head: NDArray[np.float32], masks: Masks | None) -> float:
-        return fmean(self.error(pattern, head, masks) for pattern in self.trials)
+        return mean_error({pattern: self.error(pattern, head, masks) for pattern in self.trials})
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,11 +85,11 @@ def choose(validation: Validation, head: NDArray[np.float32], means: Mapping[str
 
     def cost(discard: Discard) -> tuple[float, float]:
         found = errors(method, discard)
-        return sum(max(found[p] - without[p], 0) for p in WORN), fmean(found.values())
+        return sum(max(found[p] - without[p], 0) for p in WORN), mean_error(found)
 
     without = {pattern: validation.error(pattern, head, None) for pattern in VALIDATED}
     sweep = {
-        name: {ratio: fmean(errors(name, (ratio,) * 3).values()) for ratio in (0, *RATIOS)}
+        name: {ratio: mean_error(errors(name, (ratio,) * 3)) for ratio in (0, *RATIOS)}
         for name in track(list(means), "Sweeping the discard ratio")
     }
     method, ratio = min(((name, ratio) for name in means for ratio in RATIOS), key=lambda at: sweep[at[0]][at[1]])

@@ -31,11 +31,14 @@ def fit_together(
         return start
     logits = FIRST_LOGIT + (start - start.mean(1, keepdims=True)) / (start.std(1, keepdims=True) + np.float32(1e-12))
     momentum, (energy, visits) = np.zeros_like(logits), np.zeros((2, BLOCKS, 1), np.float32)
+    # Centred, or the masks would learn to cancel what these people share, which other people do not.
+    centre, head = pairs.bare.mean(0), np.vstack([head[:-1], 0 * head[-1]])
     drawn = rng.choice(known, steps, p=chances / chances.sum()).tolist()
     for step, pattern in enumerate(track(drawn, "Fitting the masks together")):
         blocks, rows = blocks_of(pattern), rng.permutation(np.flatnonzero(usable & (patterns == pattern)))[:BATCH]
         enrolled = [_another_photo(pairs.people, source, rng) for source in pairs.sources[rows]]
         maps, masks = np.concatenate([pairs.occluded[rows], pairs.bare[enrolled]]), expit(logits[blocks])
+        maps -= centre
         slopes = mask_slope(maps, masks.prod(0), head, people[rows]) * masks.prod(0) * (1 - masks)
         # Adam with one scale for each block, so that an element that hardly matters hardly moves.
         visits[blocks] += 1

@@ -11,7 +11,8 @@ from edge.bundle import Bundle
 from edge.bundle.patterns import CLEAR
 from edge.vision.analyzer import Analyzer
 from edge.vision.occlusion import covered_patterns
-from export.adapt.centring import Centred, mean_map, shifted
+from export.adapt.centring import Centred, neutral_map, shifted
+from export.adapt.pairs import maps_of
 from export.adapt.presets import checked_trunk
 from export.adapt.splits import Budget, split_people
 from export.adapt.study import ALONE, SHIPPED, Study, study
@@ -57,18 +58,20 @@ def adapt(parts: Parts, source: ModelProto, out: Path, settings: Settings, say: 
         if tests.strangers:
             crowd = Crowd.of(tests.strangers, load_strangers(tests.strangers, analyzer, Crowd.LARGEST))
 
-        mean = mean_map(analyzer, splits.training.crops)
-        centred = replace(trunk, head=shifted(trunk.head, mean))
-        learned = study(Centred(analyzer, mean), centred, splits, budget, settings.device, settings.seed, say)
+        maps = maps_of(analyzer, splits.training.crops, "Describing training faces")
+        neutral = neutral_map(maps, trunk.head)
+        maps -= neutral
+        centred = replace(trunk, head=shifted(trunk.head, neutral))
+        learned = study(Centred(analyzer, neutral), centred, splits, maps, budget, settings.device, settings.seed, say)
         say(_verdict(learned))
         parts = replace(
-            parts, trunk=replace(trunk, head=shifted(learned.head, -mean)), keep=learned.choice.keep, fill=mean
+            parts, trunk=replace(trunk, head=shifted(learned.head, -neutral)), keep=learned.choice.keep, fill=neutral
         )
         name = (settings.strangers or settings.faces).resolve().name
         bundle = finish(
             draft(parts, folder), parts, [calibration], name, rng, int8=settings.int8, whiten=False, say=say
         )
-        subject = Subject(Centred(analyzer_of(bundle), mean), centred, learned, separations, splits, crowd, tests)
+        subject = Subject(Centred(analyzer_of(bundle), neutral), centred, learned, separations, splits, crowd, tests)
         say(write_report(subject, folder / REPORT_FILE, rng))
     return Bundle(out)
 
@@ -78,7 +81,7 @@ def _bare(faces: FaceSet, analyzer: Analyzer) -> FaceSet:
 
 
 def _verdict(learned: Study) -> str:
-    choice, head = learned.choice, learned.head_name
+    choice, head = learned.choice, "refitted" if learned.refitted else "unchanged"
     if not any(choice.discard):
         return f"no masks did better than none on validation people, so these drop nothing; the head is {head}"
     ratios = ", ".join(f"{ratio:.1%}" for ratio in choice.discard)

@@ -11,7 +11,7 @@ from export.adapt.pairs import Pairs
 
 MOST_BARE, MOST_COVERED = 2000, 3600  # the cost grows with the square of their sum
 COVERED_WEIGHT = 0.3  # beside 1 for keeping bare faces' embeddings as they are
-RIDGES = (1, 10)  # times a map element's variance
+RIDGES = (1, 10, 50)  # times a map element's variance
 
 
 def refitted_heads(

@@ -2,7 +2,7 @@
 
 import importlib.util
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,11 +13,10 @@ from edge.bundle.patterns import BLOCKS, CLEAR
 from edge.vision.analyzer import Analyzer
 from export.adapt.choice import Choice, Validation, choose
 from export.adapt.fitting import fit_together
-from export.adapt.pairs import Pairs, block_pairs, maps_of, worn_pairs
+from export.adapt.pairs import Pairs, block_pairs, worn_pairs
 from export.adapt.refitting import refitted_heads
 from export.adapt.splits import Budget, Splits
 from export.adapt.statistics import least_moved, median_change
-from export.adapt.trials import Masks
 from export.graphs.trunk import Trunk
 
 MOVED, FITTED = "least moved", "fitted together"
@@ -25,7 +24,7 @@ PDSN, LABEL_FREE, NO_DIFFERENCE = "PDSN", "PDSN, label-free", "PDSN, no differen
 ALONE, SHIPPED = "trunk alone", "this bundle"
 BATCH, PEAK_RATE = 32, 1e-2
 FITTING_STEPS = 4  # times a generator's
-CLEAR_TOLERANCE = 0.002  # the false rejects of bare faces that a new head may add
+CLEAR_TOLERANCE = 0.003  # the false rejects of bare faces that a refitted head may add
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,19 +32,24 @@ class Study:
     means: dict[str, NDArray[np.float32]]  # by method
     choice: Choice
     head: NDArray[np.float32]  # the one to ship
-    head_name: str
-    base_head: NDArray[np.float32]  # the one that the masks were chosen with
+    refitted: bool
     augmented_head: NDArray[np.float32]
     errors: dict[str, float]  # mean false rejects of validation faces, bare ones too, at each step
     median_change: NDArray[np.float32]  # (9, map elements)
 
 
 def study(
-    analyzer: Analyzer, trunk: Trunk, splits: Splits, budget: Budget, device: str, seed: int, say: Callable[[str], None]
+    analyzer: Analyzer,
+    trunk: Trunk,
+    splits: Splits,
+    bare: NDArray[np.float32],
+    budget: Budget,
+    device: str,
+    seed: int,
+    say: Callable[[str], None],
 ) -> Study:
-    """The analyzer's maps are centred, and the trunk's head is for such maps."""
+    """The analyzer's maps are centred, as are the training faces' `bare` ones, and the trunk's head is for such maps."""
     rng = np.random.default_rng([seed, 1])
-    bare = maps_of(analyzer, splits.training.crops, "Describing training faces")
     blocks = block_pairs(analyzer, splits.training, bare, budget.pairs, rng)
     means, change = {MOVED: least_moved(blocks)}, np.stack([median_change(blocks, block) for block in range(BLOCKS)])
     if importlib.util.find_spec("torch"):
@@ -56,23 +60,18 @@ def study(
 
     worn = worn_pairs(analyzer, splits.training, bare, budget.worn_pairs, rng)
     validation = Validation.of(analyzer, splits.validation, rng)
+    means[FITTED] = fit_together(worn, trunk.head, means[MOVED] * least_moved(worn), FITTING_STEPS * budget.steps, rng)
+    choice = choose(validation, trunk.head, means)
+
     bar = validation.error(CLEAR, trunk.head, None) + CLEAR_TOLERANCE
-
-    def best(heads: Iterable[NDArray[np.float32]], masks: Masks | None) -> NDArray[np.float32]:
-        safe = (head for head in heads if validation.error(CLEAR, head, None) <= bar)
-        return min(safe, key=lambda head: validation.overall(head, masks))
-
-    # With no bias the average face's embedding is zero, so people share less of theirs.
-    base = best([trunk.head, np.vstack([trunk.head[:-1], 0 * trunk.head[-1]])], None)
-    means[FITTED] = fit_together(worn, base, means[MOVED] * least_moved(worn), FITTING_STEPS * budget.steps, rng)
-    choice = choose(validation, base, means)
-    head = best([base, *refitted_heads(worn, base, choice.keep)], choice.keep)
-    augmented = min(refitted_heads(worn, base, None), key=lambda head: validation.overall(head, None))
-
-    changes = ["centred"] * (base is not trunk.head) + ["refitted"] * (head is not base)
-    steps = {ALONE: (trunk.head, None), "centred": (base, None), "masked": (base, choice.keep)}
-    errors = {name: validation.overall(*step) for name, step in (steps | {SHIPPED: (head, choice.keep)}).items()}
-    return Study(means, choice, head, " and ".join(changes) or "unchanged", base, augmented, errors, change)
+    safe = [
+        head for head in refitted_heads(worn, trunk.head, choice.keep) if validation.error(CLEAR, head, None) <= bar
+    ]
+    head = min([trunk.head, *safe], key=lambda head: validation.overall(head, choice.keep))
+    augmented = min(refitted_heads(worn, trunk.head, None), key=lambda head: validation.overall(head, None))
+    steps = {ALONE: (trunk.head, None), "masked": (trunk.head, choice.keep), SHIPPED: (head, choice.keep)}
+    errors = {name: validation.overall(*step) for name, step in steps.items()}
+    return Study(means, choice, head, head is not trunk.head, augmented, errors, change)
 
 
 def _learn(

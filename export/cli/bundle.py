@@ -37,7 +37,7 @@ def shares_by_block(context: click.Context, option: click.Parameter, text: str) 
 )
 @click.option("--faces", type=EXISTING_FOLDER, help="Faces to calibrate on: a folder for each person.")
 @strangers_option
-@click.option("--whiten/--no-whiten", default=True, help="Damp the directions that many faces share.")
+@click.option("--whiten/--no-whiten", default=True, help="With --strangers, damp directions that faces share.")
 def bundle(
     dictionary: Path,
     discard: list[float],

@@ -71,13 +71,14 @@ def _variants(subject: Subject) -> dict[str, tuple[NDArray[np.float32], Masks | 
     study, variants = subject.study, dict[str, tuple[NDArray[np.float32], Masks | None]]()
     variants[ALONE] = subject.trunk.head, None
     variants["augmentation alone"] = study.augmented_head, None
-    variants["shipped head, no masks"] = study.head, None
+    if study.refitted:
+        variants["refitted head, no masks"] = study.head, None
     for method, means in study.means.items():
         keep = binarise(means, ratio := study.choice.best_ratio(method))
-        variants[f"{method}, binary at {100 * ratio:g}%"] = study.base_head, keep
+        variants[f"{method}, binary at {100 * ratio:g}%"] = subject.trunk.head, keep
         if method == (PDSN if PDSN in study.means else study.choice.method):
-            variants[f"{method}, soft"] = study.base_head, means
-            variants[f"{method}, soft and binary"] = study.base_head, means * keep
+            variants[f"{method}, soft"] = subject.trunk.head, means
+            variants[f"{method}, soft and binary"] = subject.trunk.head, means * keep
     return variants | {SHIPPED: (study.head, study.choice.keep)}
 
 

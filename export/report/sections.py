@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from statistics import fmean
 
 import numpy as np
 from numpy.random import Generator
@@ -15,6 +14,7 @@ from edge.gallery.thresholds import Thresholds
 from edge.samples import portraits
 from edge.vision.analyzer import Analyzer
 from edge.vision.occlusion import COVERED_SHARE
+from export.adapt.choice import mean_error
 from export.adapt.pairs import wear
 from export.adapt.splits import Splits
 from export.adapt.study import ALONE, SHIPPED, Study
@@ -121,13 +121,15 @@ def choices(page: Page, study: Study, separations: Mapping[str, float], trunk: T
     presets = ", ".join(f"{name} {value:.1f}" for name, value in separations.items())
     page.section(
         "What validation chose",
-        f"False rejects at FAR 1e-3 on validation people, over six patterns. The masks are “{choice.method}”, and "
-        f"blocks of the eyes, nose and mouth drop {ratios}. Neither the mean nor a worn pattern may lose by them.",
+        "False rejects at FAR 1e-3 on validation people, over six patterns; the four worn ones count thrice in a mean. "
+        f"The masks are “{choice.method}”, and blocks of the eyes, nose and mouth drop {ratios}. Neither the mean nor "
+        "a worn pattern may lose by them.",
     )
-    page.plot(plots.sweep(choice.sweep, fmean(choice.chosen.values())), "false rejects against the discard ratio")
+    page.plot(plots.sweep(choice.sweep, mean_error(choice.chosen)), "false rejects against the discard ratio")
     rows = [[describe(p), f"{100 * choice.without[p]:.1f}", f"{100 * error:.1f}"] for p, error in choice.chosen.items()]
     page.table(["False rejects, %", "no masks", "shipped masks"], rows)
-    page.paragraph(f"The head is {study.head_name}. Mean false rejects with bare faces too, a step at a time: {steps}.")
+    head = "refitted under the masks" if study.refitted else "the trunk's own"
+    page.paragraph(f"The head is {head}. Mean false rejects with bare faces too, a step at a time: {steps}.")
     page.paragraph(f"The preset is {trunk.preset}. Genuine and impostor scores lie apart, in deviations: {presets}.")
 
 

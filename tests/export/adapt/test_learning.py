@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from edge.bundle.patterns import CLEAR, EYES, MOUTH
 from edge.evaluation.metrics import MISSED
 from edge.vision.embedding import unit
+from export.adapt.centring import neutral_map
 from export.adapt.choice import WORN, Validation, choose
 from export.adapt.fitting import REJECT_WIDTH, TAIL_SHARPNESS, fit_together, mask_slope
 from export.adapt.pairs import block_pairs, maps_of, worn_pairs
@@ -123,6 +124,16 @@ def test_a_refitted_head_helps_covered_faces(validation, trunk, worn, discard):
     keep = binarise(least_moved(worn), discard) if discard else None
     refitted = next(refitted_heads(worn, trunk.head, keep))
     assert validation.error(MOUTH, refitted, keep) < validation.error(MOUTH, trunk.head, keep)
+
+
+def test_the_neutral_map_is_nobodys_however_alike_the_people_are():
+    rng = np.random.default_rng(0)
+    head, offset = rng.normal(size=(61, 8)).astype("f4"), rng.normal(size=60).astype("f4") * 5
+    head[-1] = -offset @ head[:-1]
+    kinds = rng.normal(size=(8, 60)).astype("f4")
+    maps = offset + (rng.normal(size=(500, 8)) + 1).astype("f4") @ kinds  # all of one kind
+    error, plain = (np.linalg.norm(fill - offset) for fill in (neutral_map(maps, head), maps.mean(0)))
+    assert error < 0.5 * plain
 
 
 @given(st.integers(0, 511), st.booleans(), st.integers(0, 99))
