@@ -48,7 +48,7 @@ def study(
     seed: int,
     say: Callable[[str], None],
 ) -> Study:
-    """The analyzer's maps are centred, as are the training faces' `bare` ones, and the trunk's head is for such maps."""
+    """The analyzer's maps and the training faces' `bare` ones are centred, and the trunk's head is for such maps."""
     rng = np.random.default_rng([seed, 1])
     blocks = block_pairs(analyzer, splits.training, bare, budget.pairs, rng)
     means, change = {MOVED: least_moved(blocks)}, np.stack([median_change(blocks, block) for block in range(BLOCKS)])

@@ -73,7 +73,7 @@ def arguments(sources, out, **changes):
 
 @pytest.fixture(scope="module")
 def built(sources):
-    result = export(*arguments(sources, sources / "bundle"), "--no-whiten", "--commercial", "--discard", "0.25,0.5,0")
+    result = export(*arguments(sources, sources / "bundle"), "--commercial", "--discard", "0.25,0.5,0")
     assert result.exit_code == 0, result.output
     return Bundle(sources / "bundle")
 

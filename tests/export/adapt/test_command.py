@@ -62,8 +62,8 @@ def test_one_command_gives_a_bundle_and_a_report_without_pytorch(given, tmp_path
     assert "<b>" not in report
     assert "augmentation alone" in report
 
-    again = export("bundle", *networks, *people[:2], "--dictionary", out / "masks.bin", "--out", tmp_path / "again")
-    assert again.exit_code == 0, again.output
+    again = export("bundle", *networks, *people, "--dictionary", out / "masks.bin", "--out", tmp_path / "again")
+    assert again.exit_code == 0 and "whiten" not in again.output, again.output
     np.testing.assert_array_equal(Bundle(tmp_path / "again").masks.keep, bundle.masks.keep)
 
 
