@@ -37,7 +37,8 @@ REPORT_FILE = "report.html"
 MAX_BATCH = 16
 MAX_FACES = 4000  # of each folder; more would add time, and little to the tail
 SAMPLE_FACES = 256
-LOWEST_INT8_COSINE = 0.99  # at 0.994 the starter loses up to 0.4 points of true accepts
+# With float embeddings. A default may lose half a point of true accepts, and at 0.991 MobileFaceNet loses a whole one.
+DEFAULT_INT8_COSINE, LOWEST_INT8_COSINE = 0.995, 0.99
 UNCALIBRATED = Calibration(
     log_rates=[0], scores={CLEAR: [1]}, weak_below={CLEAR: 1}, pairs=0, lowest_rate=1, source="none"
 )
@@ -153,7 +154,7 @@ def finish(
     elif whiten:
         say("too few faces to whiten the head, so it stays as the trunk has it")
     calibration = calibrate(analyzer, sets[0], source, rng)
-    if "int8" in bundle.manifest.stages["trunk"].graphs:
+    if bundle.manifest.stages["trunk"].default_precision == "int8":
         calibration = _allow_for_float(calibration, bundle, sample)
     if int8:
         batches = np.array_split(sample, max(len(sample) // 4, 2))
@@ -197,10 +198,15 @@ def _quantise(
     quantised = write_bundle(bundle.folder, replace(bundle.manifest, stages=stages), files)
     exact, quick = (_embed(quantised, precision, checking) for precision in ("float", "int8"))
     cosine = float((exact * quick).sum(1).mean())
-    if cosine >= LOWEST_INT8_COSINE:
-        say(f"INT8 embeddings agree with float ones at cosine {cosine:.4f}")
+    agreement = f"INT8 embeddings agree with float ones at cosine {cosine:.4f}"
+    if cosine >= DEFAULT_INT8_COSINE:
+        say(agreement)
         return quantised
-    say(f"INT8 embeddings agree with float ones only at cosine {cosine:.4f}, so the trunk stays in float")
+    if cosine >= LOWEST_INT8_COSINE:
+        say(f"{agreement}, so the trunk runs in INT8 only with --precision int8")
+        stages["trunk"] = replace(stages["trunk"], int8_on_request=True)
+        return write_bundle(bundle.folder, replace(quantised.manifest, stages=stages), {})
+    say(f"{agreement}, so the trunk stays in float")
     stages["trunk"] = bundle.manifest.stages["trunk"]
     del files["trunk.int8.onnx"]
     (bundle.folder / "trunk.int8.onnx").unlink()

@@ -36,24 +36,28 @@ class CpuRunner:
 
 
 class CpuBackend:
-    """Runs each stage in INT8 where the bundle has it, unless asked for float."""
+    """Runs each stage in the bundle's default precision, or in the one asked for where the stage has it."""
 
     accelerator = None
 
     def __init__(self, bundle: Bundle, threads: int | None = None, precision: Precision | None = None) -> None:
-        has_int8 = any("int8" in stage.graphs for stage in bundle.manifest.stages.values())
-        if precision == "int8" and not has_int8:
+        stages = bundle.manifest.stages
+        if precision == "int8" and not any("int8" in stage.graphs for stage in stages.values()):
             raise BackendError(f"{bundle.folder} has no INT8 networks; make them with `facelatch-export bundle`")
         self._bundle = bundle
-        self._precision: Precision = precision or ("int8" if has_int8 else "float")
+        wanted = {name: precision or stage.default_precision for name, stage in stages.items()}
+        self._precisions: dict[str, Precision] = {
+            name: wanted[name] if wanted[name] in stage.graphs else "float" for name, stage in stages.items()
+        }
+        mix = "float"
+        if "int8" in self._precisions.values():
+            mix = "int8" if self._precisions["trunk"] == "int8" else "int8 with a float trunk"
         self._threads = threads or min(usable_cores(), MAX_DEFAULT_THREADS)
         threading = "1 thread" if self._threads == 1 else f"{self._threads} threads"
-        self.description = f"cpu (ONNX Runtime {onnxruntime.__version__}, {self._precision}, {threading})"
+        self.description = f"cpu (ONNX Runtime {onnxruntime.__version__}, {mix}, {threading})"
 
     def load(self, stage: str) -> CpuRunner:
-        graphs = self._bundle.manifest.stages[stage].graphs
-        precision = self._precision if self._precision in graphs else "float"
-        return CpuRunner(self._bundle.graph(stage, precision), self._threads)
+        return CpuRunner(self._bundle.graph(stage, self._precisions[stage]), self._threads)
 
     def matrix(self, columns: int) -> HostMatrix:
         return HostMatrix(CpuMatrix(columns))

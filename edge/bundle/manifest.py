@@ -26,7 +26,7 @@ class File(Record, frozen=True):
     sha256: str
 
 
-class Stage(Record, frozen=True):
+class Stage(Record, frozen=True, omit_defaults=True):
     """One network. Its graphs take `image`, uint8 BGR (N, H, W, 3), and give `output`, float32 (N, ...)."""
 
     graphs: dict[Precision, FileName]
@@ -34,6 +34,12 @@ class Stage(Record, frozen=True):
     max_batch: Positive
     source: str
     licence: str
+    int8_on_request: bool = False  # its INT8 graph loses too much accuracy to be the default
+
+    @property
+    def default_precision(self) -> Precision:
+        """On a CPU."""
+        return "int8" if "int8" in self.graphs and not self.int8_on_request else "float"
 
 
 class DetectorSettings(Record, frozen=True):
