@@ -17,7 +17,7 @@ from edge.bundle import Bundle
 from edge.bundle.patterns import BLOCKS
 from edge.cli.options import EXISTING_FILE, EXISTING_FOLDER, print_table
 from edge.evaluation.datasets import Labelled, read_ar, read_lfw, read_mfr2
-from edge.evaluation.metrics import Rate, cross_validated_accuracy, true_accepts
+from edge.evaluation.metrics import MISSED, Rate, cross_validated_accuracy, true_accepts
 from edge.evaluation.subjects import Subjects
 from edge.vision.analyzer import Analyzer, Face
 from edge.vision.detection import Detection
@@ -75,13 +75,16 @@ def occluded(data: Path, all_ways: dict[str, Way]) -> None:
     sets = [(ar, "sunglasses"), (ar, "scarf"), (mfr2, "masked")]
     rows, usual = [], None
     for name, way in all_ways.items():
-        rates = [true_accepts(*way.scores(photos.probes[kind], photos.references), 1e-3) for photos, kind in sets]
+        scored = [way.scores(photos.probes[kind], photos.references) for photos, kind in sets]
+        rates = [true_accepts(scores, genuine, 1e-3) for scores, genuine in scored]
+        untried = sum(np.count_nonzero(scores[genuine] == MISSED) for scores, genuine in scored)
         pooled = Rate(sum(rate.total - rate.count for rate in rates), sum(rate.total for rate in rates))
         usual = usual or pooled
         ratio = f"{pooled.count / max(usual.count, 1):.2f}"
-        rows.append([name, *(str(rate.total - rate.count) for rate in rates), str(pooled.count), str(pooled), ratio])
-    headings = ["", "AR sunglasses", "AR scarf", "MFR2", "pooled", f"% of {pooled.total}", "times the usual"]
-    print_table(headings, rows, "False rejects at FAR 1e-3")
+        counts = [*(rate.total - rate.count for rate in rates), pooled.count, untried]
+        rows.append([name, *map(str, counts), str(pooled), ratio])
+    headings = ["", "AR sunglasses", "AR scarf", "MFR2", "pooled", "untried", f"% of {pooled.total}", "times the usual"]
+    print_table(headings, rows, "False rejects at FAR 1e-3; untried faces were missed or told to uncover")
 
 
 def bare(data: Path, plain: Analyzer, adapted: Analyzer, yunet: Path) -> None:
