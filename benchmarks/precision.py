@@ -37,6 +37,9 @@ def main(people: Path, faces: int, only: str | None, bundle: Path | None) -> Non
     loaded = load_people(people, exact, faces)
     covers = PatternCovers(PATTERNS, opened.masks.geometry, np.random.default_rng(0))
     bare = {precision: analyzer.maps(loaded.crops) for precision, analyzer in analyzers.items()}
+    # As a gallery stores them: averaged with the mirror image's.
+    mirrored = np.ascontiguousarray(loaded.crops[:, :, ::-1])
+    stored = {precision: (bare[precision] + analyzer.maps(mirrored)) / 2 for precision, analyzer in analyzers.items()}
     pairs = ~np.eye(len(loaded), dtype=bool)
     genuine = (loaded.people[:, None] == loaded.people)[pairs]
     for pattern in PATTERNS:
@@ -44,7 +47,7 @@ def main(people: Path, faces: int, only: str | None, bundle: Path | None) -> Non
         for precision, analyzer in analyzers.items():
             probes = exact.head.project(analyzer.maps(crops) if pattern else bare[precision], pattern)
             for enrolled_in in dict.fromkeys([precision, "float"]):
-                enrolled = exact.head.project(bare[enrolled_in], pattern)
+                enrolled = exact.head.project(stored[enrolled_in], pattern)
                 scores = (unit(probes) @ unit(enrolled).T)[pairs]
                 rates = (f"FAR {rate:g}: {true_accepts(scores, genuine, rate)}" for rate in RATES)
                 weak_below = calibration.weak_below[pattern]
