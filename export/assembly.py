@@ -37,8 +37,7 @@ REPORT_FILE = "report.html"
 MAX_BATCH = 16
 MAX_FACES = 4000  # of each folder; more would add time, and little to the tail
 SAMPLE_FACES = 256
-# With float embeddings. A default may lose half a point of true accepts, and at 0.991 MobileFaceNet loses a whole one.
-DEFAULT_INT8_COSINE, LOWEST_INT8_COSINE = 0.995, 0.99
+LOWEST_INT8_COSINE = 0.99  # with float embeddings
 UNCALIBRATED = Calibration(
     log_rates=[0], scores={CLEAR: [1]}, weak_below={CLEAR: 1}, pairs=0, lowest_rate=1, source="none"
 )
@@ -57,6 +56,7 @@ class Parts:
     sources: dict[str, str] = field(default_factory=dict)  # by stage
     licences: dict[str, str] = field(default_factory=dict)  # by stage
     commercial: bool = False  # the owner's word that every network that they brought is licensed for it
+    trust_int8: bool = False  # no cosine can vouch for it: at 0.996 the starter loses 0.3 point, and SFace a whole one
 
     @property
     def networks(self) -> dict[str, Network]:
@@ -199,12 +199,9 @@ def _quantise(
     exact, quick = (_embed(quantised, precision, checking) for precision in ("float", "int8"))
     cosine = float((exact * quick).sum(1).mean())
     agreement = f"INT8 embeddings agree with float ones at cosine {cosine:.4f}"
-    if cosine >= DEFAULT_INT8_COSINE:
-        say(agreement)
-        return quantised
     if cosine >= LOWEST_INT8_COSINE:
-        say(f"{agreement}, so the trunk runs in INT8 only with --precision int8")
-        stages["trunk"] = replace(stages["trunk"], int8_on_request=True)
+        say(agreement if parts.trust_int8 else f"{agreement}; the trunk runs in INT8 only with --precision int8")
+        stages["trunk"] = replace(stages["trunk"], int8_on_request=not parts.trust_int8)
         return write_bundle(bundle.folder, replace(quantised.manifest, stages=stages), {})
     say(f"{agreement}, so the trunk stays in float")
     stages["trunk"] = bundle.manifest.stages["trunk"]

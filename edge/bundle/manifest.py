@@ -34,7 +34,7 @@ class Stage(Record, frozen=True, omit_defaults=True):
     max_batch: Positive
     source: str
     licence: str
-    int8_on_request: bool = False  # its INT8 graph loses too much accuracy to be the default
+    int8_on_request: bool = False  # its INT8 graph may lose too much accuracy to be the default
 
     @property
     def default_precision(self) -> Precision:

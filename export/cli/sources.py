@@ -28,6 +28,7 @@ _OPTIONS = (
     click.option("--out", type=FOLDER, required=True, help="The bundle's folder."),
     click.option("--name", help="What to call the bundle [its folder's name]."),
     click.option("--int8/--no-int8", default=True, help="Add INT8 graphs for the CPU."),
+    click.option("--trust-int8", is_flag=True, help="Make the trunk's INT8 the default: you have measured its cost."),
 )
 strangers_option = click.option(
     "--strangers", type=EXISTING_FOLDER, help="Better to calibrate on: a folder for each sex and origin, a photo each."
@@ -53,6 +54,7 @@ class Sources:
     commercial: bool
     out: Path
     name: str | None
+    trust_int8: bool
 
     def load(self) -> tuple["Parts", "ModelProto"]:
         """The parts, with masks that drop nothing, and the trunk as its file has it."""
@@ -78,6 +80,7 @@ class Sources:
             sources={stage: network.origin for stage, network in found.items()},
             licences={stage: network.licence for stage, network in found.items()},
             commercial=self.commercial,
+            trust_int8=self.trust_int8,
         )
         return parts, source
 

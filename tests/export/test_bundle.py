@@ -87,11 +87,11 @@ def test_with_nothing_covered_the_bundle_gives_the_trunks_own_embedding(sources,
     assert analyzer.head.embed(analyzer.maps(face[None])[0], CLEAR) @ expected / np.linalg.norm(expected) > least
 
 
-def test_a_trunk_that_loses_in_int8_runs_in_it_only_on_request(sources, tmp_path, monkeypatch):
-    monkeypatch.setattr("export.assembly.DEFAULT_INT8_COSINE", 1)
-    assert "only with --precision int8" in export(*arguments(sources, tmp_path / "out")).output
+def test_a_trunk_runs_in_int8_only_on_request_unless_it_is_trusted(sources, built, tmp_path):
+    export(*arguments(sources, tmp_path / "out"), "--trust-int8")
+    assert Bundle(tmp_path / "out").manifest.stages["trunk"].default_precision == "int8"
     face = cv2.imread(str(sources / "faces/0/face.png"))[None]
-    default, exact, quick = (analyzer_of(Bundle(tmp_path / "out"), precision) for precision in (None, "float", "int8"))
+    default, exact, quick = (analyzer_of(built, precision) for precision in (None, "float", "int8"))
     assert np.array_equal(default.maps(face), exact.maps(face))
     assert not np.array_equal(quick.maps(face), exact.maps(face))
     assert "float trunk" in default.backend.description
