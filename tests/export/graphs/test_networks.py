@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 from edge.backends.cpu import CpuRunner
+from edge.backends.views import Box
 from edge.samples import portraits
 from edge.vision.detection import Detector
 from export.assembly import CANVASES
@@ -25,7 +26,7 @@ def detector_of(path, canvases=CANVASES):
 def test_each_detector_finds_the_face_on_every_canvas(models, analyzer, file):
     detector, expected = detector_of(models / file), analyzer.find_in_photo(PORTRAIT)[0]
     for canvas in CANVASES:
-        face = detector.scan(PORTRAIT[:400, 80:480], canvas, min(canvas) / 400, (80, 0))[0]
+        face = detector.scan(PORTRAIT, canvas, min(canvas) / 400, Box(80, 0, 400, 400))[0]
         assert np.abs(face.landmarks - expected.landmarks).max() < 0.1 * expected.side
         assert np.abs(face.box - expected.box).max() < 0.2 * expected.side
     assert detector.scan(np.zeros_like(PORTRAIT), CANVASES[0], 0.25) == []

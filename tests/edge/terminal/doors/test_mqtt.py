@@ -151,6 +151,7 @@ def test_after_an_outage_alarms_are_delivered_and_grants_are_not(broker, open_do
     broker.start()
     watcher = broker.watch("recorder")
     seen.wait("recovered")
+    until(lambda: watcher.json("event"))  # paho reports the connection before it sends what waited
     doors.publish(Event(type="held"))
     until(lambda: len(watcher.json("event")) >= 2)
     assert [event["type"] for event in watcher.json("event")] == ["forced", "held"]
