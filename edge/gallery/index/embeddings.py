@@ -21,12 +21,12 @@ class StoredEmbeddings:
         self.batch = min(max(_BATCH_BYTES // (4 * map_elements), 1), 256)
         self._recent: OrderedDict[tuple[str, int], NDArray[np.float32]] = OrderedDict()
 
-    def read(self, template_ids: Sequence[str], patterns: Sequence[int]) -> NDArray[np.float32]:
-        """(templates, patterns, embedding size) unit vectors, from the maps on disk."""
-        return unit(self._project(template_ids, patterns))
+    def read(self, template_ids: Sequence[str], pattern: int) -> NDArray[np.float32]:
+        """(templates, embedding size) unit vectors, from the maps on disk."""
+        return unit(self._project(template_ids, pattern))
 
-    def _project(self, template_ids: Sequence[str], patterns: Sequence[int]) -> NDArray[np.float32]:
-        embeddings = np.full((len(template_ids), len(patterns), self._size), np.nan, np.float32)
+    def _project(self, template_ids: Sequence[str], pattern: int) -> NDArray[np.float32]:
+        embeddings = np.full((len(template_ids), self._size), np.nan, np.float32)
         for start in range(0, len(template_ids), self.batch):
             wanted = template_ids[start : start + self.batch]
             found = self._gallery.templates(filter(None, wanted))
@@ -36,15 +36,14 @@ class StoredEmbeddings:
             for row, template in zip(maps, found.values(), strict=True):
                 np.multiply(template.values.ravel(), np.float32(template.scale), out=row)
             places = [start + at for at, template_id in enumerate(wanted) if template_id in found]
-            for column, pattern in enumerate(patterns):
-                embeddings[places, column] = self._head.project(maps, pattern)
+            embeddings[places] = self._head.project(maps, pattern)
         return embeddings
 
     def recall(self, template_ids: Sequence[str], pattern: int) -> NDArray[np.float32]:
         """(templates, embedding size), not normalised. A visit asks for the same few again, so they are remembered."""
         recent = self._recent
         if missing := [name for name in template_ids if (name, pattern) not in recent]:
-            for name, embedding in zip(missing, self._project(missing, [pattern])[:, 0], strict=True):
+            for name, embedding in zip(missing, self._project(missing, pattern), strict=True):
                 recent[name, pattern] = embedding.copy()
         for name in template_ids:
             recent.move_to_end((name, pattern))

@@ -39,9 +39,9 @@ class RarePatterns:
         extra = shelf.extra[pattern]
         extra.last_search = self._searches
         if missing := np.flatnonzero(~extra.filled)[:at_once].tolist():
-            embeddings = self._embeddings.read([shelf.template_ids[slot] for slot in missing], [pattern])
-            rows = quantise(embeddings[:, 0])
-            rows["scale"][np.isnan(embeddings[:, 0, 0])] = np.nan  # a free slot is absent
+            embeddings = self._embeddings.read([shelf.template_ids[slot] for slot in missing], pattern)
+            rows = quantise(embeddings)
+            rows["scale"][np.isnan(embeddings[:, 0])] = np.nan  # a free slot is absent
             extra.write(missing, rows)
             extra.filled[missing] = True
         return extra if extra.filled.all() else None
