@@ -104,12 +104,12 @@ def door_status(gallery: "Gallery", as_json: bool) -> bool:
     """Print it, and say whether all is well."""
     from edge.fleet.mirror import invitation_of
     from edge.gallery import lease
-    from edge.terminal.clock import Clock
-    from edge.terminal.roster import RosterWatch, span
+    from edge.gallery.lease_watch import LeaseWatch, span
+    from edge.system.clock import Clock
 
     invitation, held = invitation_of(gallery), lease.read(gallery)
     assert held is not None
-    watch = RosterWatch(gallery, Clock(trust="always"))
+    watch = LeaseWatch(gallery, Clock(trust="always"))
     age_s, problem = watch.age_s(held), watch.problem()
     facts = {"name": invitation.name, "servers": invitation.credentials.servers, "people": gallery.count()}
     if as_json:

@@ -1,10 +1,20 @@
-"""Why a recognised person may not enter."""
+"""The one answer to "may they enter here, now?", from the record, the clock, the door's mode and the fleet's state."""
 
+from collections.abc import Callable, Iterable
 from datetime import datetime
 from enum import Enum
+from functools import cache
+from typing import TYPE_CHECKING
 
+from edge.gallery import lease
+from edge.gallery.lease_watch import LeaseWatch
+from edge.gallery.lockdown import is_locked_down
 from edge.gallery.records import Person
 from edge.gallery.schedules import Schedule
+from edge.gallery.timekeeping import GalleryClock
+
+if TYPE_CHECKING:
+    from edge.gallery.reader import GalleryReader
 
 
 class Barred(str, Enum):
@@ -15,10 +25,56 @@ class Barred(str, Enum):
     NOT_YET_VALID = "not_yet_valid"
     EXPIRED = "expired"
     OUTSIDE_SCHEDULE = "outside_schedule"
+    DOOR_REVOKED = "door_revoked"
+    ROSTER_STALE = "roster_stale"
+    AWAITING_APPROVAL = "awaiting_approval"
+    LOCKDOWN = "lockdown"
+
+
+class AccessCheck:
+    """Keep one for as long as the gallery is open. Every answer is read afresh, and threads may share it.
+
+    Only the terminal gives `clock` and `locked_down`. Everybody else learns both through the gallery.
+    """
+
+    def __init__(
+        self,
+        gallery: "GalleryReader",
+        clock: GalleryClock | None = None,
+        locked_down: Callable[[], bool] | None = None,
+    ) -> None:
+        self._gallery, self.clock = gallery, clock or GalleryClock(gallery)
+        self._locked_down = locked_down or (lambda: is_locked_down(gallery.folder))
+        self.lease = LeaseWatch(gallery, self.clock)
+
+    def why_barred(self, person: Person) -> Barred | None:
+        """None if they may enter."""
+        return self.why_each_barred([person])[0]
+
+    def why_each_barred(self, people: Iterable[Person]) -> list[Barred | None]:
+        """The same for a list, with the door's own state read once."""
+        now, trusted, schedule_named = self.clock.now(), self.clock.doubt() is None, cache(self._gallery.schedule)
+        held = lease.read(self._gallery)
+        by_lease = held and self.lease.obstacle(held)
+        by_mode = Barred.LOCKDOWN if self._locked_down() else None
+
+        def answer(person: Person) -> Barred | None:
+            if not trusted and person.valid_from and self.clock.passed(person.valid_from):
+                person = person.replace(valid_from=None)
+            schedule = schedule_named(person.schedule) if person.schedule else None
+            if by_record := why_barred(person, schedule, now, clock_trusted=trusted):
+                return by_record
+            if by_lease:
+                return Barred(by_lease)
+            if held and not self._gallery.state(lease.ITEM + person.id):
+                return Barred.AWAITING_APPROVAL
+            return by_mode
+
+        return [answer(person) for person in people]
 
 
 def why_barred(person: Person, schedule: Schedule | None, at: datetime, *, clock_trusted: bool = True) -> Barred | None:
-    """None if they may enter. `schedule` is the one that the person names; a missing one admits nobody."""
+    """The record's part alone. `schedule` is the one that the person names; a missing one admits nobody."""
     if person.suspended:
         return Barred.SUSPENDED
     if person.consent and person.consent.withdrawn_at:

@@ -9,7 +9,7 @@ from msgspec import Meta
 
 from edge.cameras.settings import CameraSettings
 from edge.errors import ConfigError
-from edge.terminal.clock import Trust
+from edge.system.clock import Trust
 from edge.terminal.doors.records import MAX_UNLOCK_S
 from edge.terminal.doors.settings import DoorSettings, Section, SettingError
 

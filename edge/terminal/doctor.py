@@ -16,9 +16,9 @@ from edge.cameras import open_camera
 from edge.errors import FacelatchError
 from edge.gallery.store import Gallery
 from edge.samples import portraits
+from edge.system.clock import Clock
 from edge.terminal.audit import AuditLog
 from edge.terminal.audit.reserve import RESERVE_BYTES
-from edge.terminal.clock import Clock
 from edge.terminal.config import TerminalConfig
 from edge.terminal.doors.extras import require
 from edge.terminal.doors.osdp_store import load_key

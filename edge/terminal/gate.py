@@ -3,21 +3,20 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
 from edge.bundle.patterns import describe
 from edge.cameras import Frame
+from edge.gallery.access import AccessCheck
+from edge.gallery.lockdown import is_locked_down, store_lockdown
 from edge.gallery.records import Person, clean_text
 from edge.gallery.store import Gallery
 from edge.gallery.thresholds import Verdict
-from edge.terminal.clock import Clock
+from edge.gallery.timekeeping import GalleryClock
 from edge.terminal.config import TerminalConfig
 from edge.terminal.doors import GRANT_LIFETIME_S, Card, Command, DoorError, Doors, Grant, Mode
 from edge.terminal.events import Detail, Event
 from edge.terminal.journal import Journal
-from edge.terminal.lockdown import LockdownMarker
 from edge.terminal.policy import is_masked
-from edge.terminal.roster import RosterWatch
 from edge.terminal.screen import Screen
 
 MAX_FRAME_AGE_S = 1.0  # at the decision; the rest of a grant's lifetime is for the log and the link
@@ -43,14 +42,13 @@ class Gate:
         config: TerminalConfig,
         gallery: Gallery,
         journal: Journal,
-        clock: Clock,
+        clock: GalleryClock,
         screen: Screen,
         on_card: Callable[[Card], None],
     ) -> None:
-        self._config, self._gallery, self._journal, self._clock = config, gallery, journal, clock
-        self._marker = LockdownMarker(Path(config.gallery), config.name) if config.camera.live else None
-        self._screen, self.roster = screen, RosterWatch(gallery, clock)
-        locked_down = self._marker is not None and self._marker.is_set()
+        self._config, self._gallery, self._journal, self._screen = config, gallery, journal, screen
+        self.access = AccessCheck(gallery, clock, lambda: self.mode == "lockdown")
+        locked_down = config.camera.live and is_locked_down(gallery.folder)
         with journal.mutex:  # holds the door's first reports and commands back until its mode is restored
             self.doors = Doors(config.doors, on_event=journal.record, on_card=on_card, on_command=self._obey)
             journal.publish = self.doors.publish
@@ -65,17 +63,14 @@ class Gate:
         """Let the person in, or log and return the reason not to."""
         with self._journal.faults.guard("gallery"):
             person = self._gallery.person(candidate.verdict.person_id or "")
-            barred = person and self._gallery.why_barred(
-                person, self._clock.now(), clock_trusted=self._clock.doubt() is None
-            )
-            unvouched = person and self.roster.obstacle(person.id)
+            barred = person and self.access.why_barred(person)
         with self._journal.mutex:
             if person is None:
                 refusal: str | None = "unknown"  # erased since the search
             elif barred:
                 refusal = barred.value
             else:
-                refusal = unvouched or self.doors.obstacle(person.card) or self._grant(person, candidate, frame)
+                refusal = self.doors.obstacle(person.card) or self._grant(person, candidate, frame)
             if refusal:
                 self.deny(refusal, frame.number)
         return refusal
@@ -122,8 +117,13 @@ class Gate:
 
     def _enter(self, mode: Mode) -> bool:
         self.doors.set_mode(mode)
-        if self._marker:
-            self._journal.faults.report("lockdown", self._marker.store(mode == "lockdown"))
+        if self._config.camera.live:
+            problem = None
+            try:
+                store_lockdown(self._gallery.folder, mode == "lockdown")
+            except OSError as error:
+                problem = f"the door's mode will not survive a restart: {error.strerror}"
+            self._journal.faults.report("lockdown", problem)
         return True
 
     def _grant(self, person: Person, candidate: Candidate, frame: Frame) -> str | None:

@@ -6,13 +6,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
 
+from edge.gallery.lease_watch import LeaseWatch
 from edge.gallery.store import Gallery
+from edge.gallery.timekeeping import TerminalClock
 from edge.terminal.audit import AuditLog
-from edge.terminal.clock import Clock
 from edge.terminal.config import TerminalConfig
 from edge.terminal.journal import Journal
 from edge.terminal.policy import Policy
-from edge.terminal.roster import RosterWatch
 
 TICK_S = 1.0
 PURGE_EVERY_S = 600.0
@@ -25,12 +25,12 @@ class Housekeeping:
         gallery: Gallery,
         audit: AuditLog,
         journal: Journal,
-        clock: Clock,
+        clock: TerminalClock,
         policy: Policy,
-        roster: RosterWatch,
+        lease: LeaseWatch,
     ) -> None:
         self._config, self._gallery, self._audit = config, gallery, audit
-        self._journal, self._clock, self._policy, self._roster = journal, clock, policy, roster
+        self._journal, self._clock, self._policy, self._lease = journal, clock, policy, lease
         self._purge_due = 0.0
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._run, name="housekeeping", daemon=True)
@@ -43,11 +43,10 @@ class Housekeeping:
     def _run(self) -> None:
         while True:
             self._chore("upkeep", self._check)
-            self._chore("tally", self._roster.keep_count)
-            # A clock that has leapt ahead would erase everybody, and the log.
-            if time.monotonic() >= self._purge_due and self._clock.doubt() is None:
+            self._chore("tally", self._lease.keep_count)
+            if time.monotonic() >= self._purge_due:
                 self._purge_due = time.monotonic() + PURGE_EVERY_S
-                self._chore("purge", lambda: self._gallery.purge_due(self._clock.now()))
+                self._chore("purge", lambda: self._gallery.purge_due(self._clock.reached()))
                 self._chore("retention", self._prune)
             if self._closing.wait(TICK_S):
                 return
@@ -58,9 +57,10 @@ class Housekeeping:
 
     def _check(self) -> None:
         faults = self._journal.faults
-        faults.report("clock", self._clock.doubt())
+        faults.report("clock", self._clock.problem())
+        self._clock.publish(live=True)
         faults.report("access", self._policy.problem())
-        faults.report("roster", self._roster.problem())
+        faults.report("roster", self._lease.problem())
         reserve = self._audit.reserve_left
         faults.report("disk", None if reserve >= 1 else f"the disk is full; {reserve:.0%} of the log's reserve is left")
         self._journal.flush()
@@ -68,4 +68,4 @@ class Housekeeping:
 
     def _prune(self) -> None:
         if days := self._config.audit.retention_days:
-            self._audit.prune(self._clock.now() - timedelta(days=days), actor="retention")
+            self._audit.prune(self._clock.reached() - timedelta(days=days), actor="retention")

@@ -13,8 +13,9 @@ from edge.bundle.patterns import COMMON_PATTERNS
 from edge.cameras import Camera, CameraError, Frame, open_camera
 from edge.errors import ConfigError
 from edge.gallery.thresholds import Verdict
+from edge.gallery.timekeeping import TerminalClock
+from edge.system.clock import TimeSource
 from edge.terminal.audit import AuditLog
-from edge.terminal.clock import Clock, TimeSource
 from edge.terminal.config import TerminalConfig
 from edge.terminal.doors import GRANT_LIFETIME_S, Card, Mode, Status
 from edge.terminal.doors.lock import force_locked
@@ -85,7 +86,14 @@ class Terminal:
             gallery = self.recognizer.gallery
             self.audit = resources.enter_context(AuditLog(gallery))
             last = self.audit.last()
-            self._clock = Clock(last.event.time if last else None, config.access.clock, self._time_source)
+            self._clock = TerminalClock(
+                gallery,
+                trust=config.access.clock,
+                source=self._time_source,
+                not_before=last.event.time if last else None,
+                history=self.audit.days_in_use(),
+            )
+            resources.callback(self._clock.publish, live=config.camera.live, running=False)
             journal = Journal(self.audit, config.doors, self._listeners)
             self._journal, self._faults = resources.enter_context(closing(journal)), journal.faults
             self._gate = resources.enter_context(
@@ -111,7 +119,7 @@ class Terminal:
             if self._camera.live:  # a replay erases nothing
                 gallery = self.recognizer.gallery
                 chores = Housekeeping(
-                    self.config, gallery, self.audit, self._journal, self._clock, self._policy, self._gate.roster
+                    self.config, gallery, self.audit, self._journal, self._clock, self._policy, self._gate.access.lease
                 )
                 ending.callback(chores.close)
             ending.callback(self._gate.close)

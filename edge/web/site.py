@@ -14,8 +14,8 @@ from edge.enrolment import Enroller, open_enroller
 from edge.errors import FacelatchError
 from edge.gallery.store import Gallery
 from edge.recognizer import Recognizer
+from edge.system.clock import Clock
 from edge.terminal.audit import AuditLog
-from edge.terminal.clock import Clock
 from edge.terminal.events import utc_now
 from edge.web.accounts import Accounts
 from edge.web.door import Recent, RemoteDoor

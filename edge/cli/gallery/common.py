@@ -55,7 +55,7 @@ def confirm(question: str, yes: bool) -> None:
 
 def after_change(gallery: "Gallery") -> None:
     """Apply retention dates if the clock can be trusted, and say so if deleted bytes could not be wiped yet."""
-    from edge.terminal.clock import Clock
+    from edge.system.clock import Clock
 
     clock = Clock()
     if (doubt := clock.doubt()) is None:  # one that has leapt ahead would erase everybody who has a date

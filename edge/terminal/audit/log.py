@@ -4,16 +4,16 @@ import sqlite3
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import partial
 
 from edge.errors import FacelatchError, GalleryError
 from edge.gallery.store import Gallery
 from edge.terminal.audit.chain import BrokenChainError, Chain, Draft, Row
 from edge.terminal.audit.query import LARGEST, select
-from edge.terminal.audit.records import AuditError, Entry, Filter, Head, Verdict, microseconds
+from edge.terminal.audit.records import EPOCH, AuditError, Entry, Filter, Head, Verdict, microseconds
 from edge.terminal.audit.reserve import RESERVE_BYTES
-from edge.terminal.audit.storage import Storage, last_journal, last_link, read_checkpoint
+from edge.terminal.audit.storage import DAY_US, Storage, last_journal, last_link, read_checkpoint
 from edge.terminal.events import Detail, Event, utc_now
 
 EVERYTHING = Filter()
@@ -105,6 +105,12 @@ class AuditLog:
         while page := self.page(where, after=after, limit=BATCH, newest_first=False):
             yield from page
             after = page[-1].seq
+
+    def days_in_use(self) -> Iterator[datetime]:
+        """The time of the last entry of each day that has one."""
+        with self._storage.read() as sql:
+            times = sql.execute(f"SELECT max(time) FROM entries GROUP BY time / {DAY_US}").fetchall()
+        yield from (EPOCH + timedelta(microseconds=time_us) for (time_us,) in times)
 
     def head(self) -> Head:
         self.sync()

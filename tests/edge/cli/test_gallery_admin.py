@@ -10,7 +10,7 @@ import pytest
 
 from edge.gallery.records import Person, Template, utc_now
 from edge.gallery.store import Gallery
-from edge.terminal.clock import KernelTime
+from edge.system.clock import KernelTime
 
 NAMES = ["=SUM(1)", "[bold]A/B[/bold]", "John Smith", "John Smith", "José Ñúñez", "O'Brien", "김민준"]
 

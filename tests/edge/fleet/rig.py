@@ -16,11 +16,10 @@ from edge.fleet.companion import Vitals
 from edge.fleet.mirror import Mirror
 from edge.fleet.registry import Group, Registry
 from edge.fleet.servers import ROUTE_PORT_OFFSET
+from edge.gallery.access import AccessCheck
 from edge.gallery.records import Person, Template
 from edge.gallery.store import Gallery
 from edge.terminal.audit import AuditLog, Filter
-from edge.terminal.clock import Clock
-from edge.terminal.roster import RosterWatch
 
 NATS_SERVER = shutil.which("nats-server", path=os.pathsep.join([os.environ["PATH"], "/usr/sbin"]))
 SPACE = "the first trunk"
@@ -111,7 +110,7 @@ class Node:
         return {person.name for person in self.gallery.people()}
 
     def obstacle(self, person):
-        return RosterWatch(self.gallery, Clock(trust="always")).obstacle(person.id)
+        return AccessCheck(self.gallery).why_barred(Person(id=person.id, name=person.name))
 
     def contents(self):
         """All that decides who gets in."""

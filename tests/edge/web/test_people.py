@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from edge.gallery.backup import restore
 from edge.gallery.records import Person, utc_now
-from edge.terminal.clock import Clock
+from edge.system.clock import Clock
 from edge.web.site import Site
 from tests.edge.web.support import AWKWARD_NAMES, EILEEN, GRACE, PASSWORD, jpeg
 

@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from edge.errors import ConfigError
-from edge.terminal.clock import Clock
+from edge.system.clock import Clock
 from edge.terminal.config import TerminalConfig, load_config
 from tests.edge.terminal.loop.doorway import FakeTime
 

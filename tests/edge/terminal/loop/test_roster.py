@@ -6,9 +6,9 @@ from datetime import timedelta
 import pytest
 
 from edge.gallery import lease
+from edge.gallery.lease_watch import LeaseWatch
 from edge.gallery.records import new_id, utc_now
-from edge.terminal.clock import Clock
-from edge.terminal.roster import RosterWatch
+from edge.system.clock import Clock
 from tests.edge.terminal.loop.doorway import EILEEN, FakeTime, nobody, until
 
 pytestmark = pytest.mark.fleet
@@ -52,19 +52,19 @@ def test_without_a_trusted_clock_running_time_counts_across_restarts(site):
     for day in range(1, 9):
         source = Running(synchronised=False)
         source.ahead_s = (-1) ** day * 1000 * DAY_S  # neither way of being wrong matters
-        watch = RosterWatch(site.gallery, Clock(source=source))
+        watch = LeaseWatch(site.gallery, Clock(source=source))
         watch.keep_count()
         source.ran_s = 0.95 * DAY_S
         watch.keep_count()
-        assert watch.obstacle(site.eileen.id) == (None if day <= 7 else "roster_stale")
+        assert watch.obstacle(lease.read(site.gallery)) == (None if day <= 7 else "roster_stale")
     confirm(site)
-    assert watch.obstacle(site.eileen.id) is None
+    assert watch.obstacle(lease.read(site.gallery)) is None
 
 
-def test_a_trusted_clock_that_is_set_back_does_not_make_a_head_young(site):
+def test_a_trusted_clock_that_is_set_back_does_not_make_a_confirmation_young(site):
     confirm(site)
     source = Running()
-    watch = RosterWatch(site.gallery, Clock(source=source))
+    watch = LeaseWatch(site.gallery, Clock(source=source))
     assert watch.problem() is None
     source.ran_s, source.ahead_s = 8 * DAY_S, -8 * DAY_S
-    assert watch.obstacle(site.eileen.id) == "roster_stale"
+    assert watch.obstacle(lease.read(site.gallery)) == "roster_stale"

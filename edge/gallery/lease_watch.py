@@ -6,32 +6,29 @@ from msgspec import msgpack
 
 from edge.gallery import lease
 from edge.gallery.lease import Lease
-from edge.gallery.store import Gallery
-from edge.terminal.clock import Clock
+from edge.gallery.vault import Vault
+from edge.system.clock import Clock
 
-CUT_OFF_S = 300.0  # five missed heads
+CUT_OFF_S = 300.0  # five missed confirmations
 TALLY_EVERY_S = 60.0
 _TALLY = "fleet tally"
 
 
-class RosterWatch:
-    """A head's age is the longer of the time that the door has run since, and what a trusted clock says."""
+class LeaseWatch:
+    """A confirmation's age is the longer of the time that the door has run since, and what a trusted clock says."""
 
-    def __init__(self, gallery: Gallery, clock: Clock) -> None:
+    def __init__(self, gallery: Vault, clock: Clock) -> None:
         self._gallery, self._clock = gallery, clock
         self._mutex = threading.Lock()
         self._nonce: str | None = None
         self._arrived_s = self._tallied_s = 0.0
 
-    def obstacle(self, person_id: str) -> str | None:
-        """The reason to refuse this person, if the fleet gives one."""
-        if (held := lease.read(self._gallery)) is None:
-            return None
+    def obstacle(self, held: Lease) -> str | None:
+        """The reason to refuse everybody, if the fleet gives one."""
         if held.revoked:
             return "door_revoked"
-        if (age_s := self.age_s(held)) is None or not age_s <= held.max_age_s:
-            return "roster_stale"
-        return None if self._gallery.state(lease.ITEM + person_id) else "awaiting_approval"
+        age_s = self.age_s(held)
+        return None if age_s is not None and age_s <= held.max_age_s else "roster_stale"
 
     def problem(self) -> str | None:
         if (held := lease.read(self._gallery)) is None:
@@ -47,14 +44,14 @@ class RosterWatch:
         return None
 
     def age_s(self, held: Lease) -> float | None:
-        """None if no head covers the gallery as it is now."""
+        """None if no confirmation covers the gallery as it is now."""
         if held.confirmed_at is None or held.generation != self._gallery.generation():
             return None
         by_clock_s = (self._clock.now() - held.confirmed_at).total_seconds() if self._clock.doubt() is None else 0.0
         return max(self._running_s(held), by_clock_s)
 
     def keep_count(self) -> None:
-        """Store the running time now and then, so that restarts cannot keep an old head young."""
+        """Store the running time now and then, so that restarts cannot keep an old confirmation young."""
         if (held := lease.read(self._gallery)) is None:
             return
         running_s = self._running_s(held)

@@ -1,0 +1,1 @@
+"""Plumbing that knows nothing of faces: SQLite, files, the clock and child processes."""

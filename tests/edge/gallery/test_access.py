@@ -1,0 +1,93 @@
+"""The access check and the gallery's clock, as a program beside the door sees them."""
+
+import time
+from datetime import timedelta
+
+import pytest
+
+from edge.gallery import lease
+from edge.gallery.access import AccessCheck
+from edge.gallery.lockdown import store_lockdown
+from edge.gallery.records import Person, utc_now
+from edge.gallery.store import Gallery
+from edge.gallery.timekeeping import GalleryClock, TerminalClock
+from tests.edge.terminal.loop.doorway import FakeTime
+
+DAY = timedelta(days=1)
+
+
+@pytest.fixture
+def gallery(tmp_path):
+    with Gallery.open_or_create(tmp_path / "gallery", "space") as gallery:
+        yield gallery
+
+
+def ahead(days, synchronised=False):
+    """A machine whose system clock and clock chip agree with each other."""
+    source = FakeTime(synchronised, rtc=[time.time() + days * 86_400])
+    source.ahead_s = days * 86_400
+    return source
+
+
+def test_the_answer_covers_the_fleet_and_the_mode(gallery):
+    ada, check = gallery.add_person(Person(name="Ada")), AccessCheck(gallery)
+    assert check.why_barred(ada) is None
+    store_lockdown(gallery.folder, True)
+    assert check.why_barred(ada) == "lockdown"
+    store_lockdown(gallery.folder, False)
+    lease.write(gallery, lease.Lease(gallery.generation(), confirmed_at=utc_now() - 8 * DAY))
+    assert check.why_barred(ada) == "roster_stale"
+    lease.write(gallery, lease.Lease(gallery.generation(), confirmed_at=utc_now()))
+    assert check.why_barred(ada) == "awaiting_approval"
+    gallery.set_state(lease.ITEM + ada.id, b"the fleet's")
+    assert check.why_each_barred([ada, ada.replace(suspended=True)]) == [None, "suspended"]
+
+
+def test_others_doubt_the_clock_as_the_terminal_does(gallery):
+    ada = gallery.add_person(Person(name="Ada", valid_until=utc_now() + 900 * DAY))
+    beside = AccessCheck(gallery, GalleryClock(gallery, source=FakeTime(synchronised=False)))
+    assert beside.why_barred(ada) is None  # no terminal has run here
+    door = TerminalClock(gallery, trust="checked", source=(source := FakeTime()))
+    door.publish(live=True)
+    assert beside.why_barred(ada) is None  # the terminal has heard from a time server
+    source.is_synchronised, source.ahead_s = False, 3600
+    door.publish(live=True)
+    assert beside.why_barred(ada) == "clock_untrusted"
+    door.publish(live=True, running=False)
+    TerminalClock(gallery, trust="always").publish(live=False)
+    assert beside.why_barred(ada) == "clock_untrusted"
+
+
+@pytest.mark.parametrize("days", [0, -5000, 5000])
+def test_a_start_date_that_has_passed_needs_no_clock(gallery, days):
+    source = FakeTime(synchronised=False)
+    source.ahead_s = days * 86_400
+    people = [gallery.add_person(Person(name="Ada", valid_from=utc_now() + days * DAY)) for days in (-400, 30)]
+    check = AccessCheck(gallery, GalleryClock(gallery, trust="checked", source=source))
+    assert check.why_each_barred(people) == [None, "clock_untrusted"]
+
+
+@pytest.mark.parametrize(
+    ("days", "synchronised", "admits", "erases"),
+    [
+        (3, False, True, True),
+        (30, False, True, False),
+        (30, True, True, True),
+        (2000, False, False, False),
+        (2000, True, True, False),
+    ],
+)
+def test_a_leap_is_not_believed_however_often_the_machine_restarts(gallery, days, synchronised, admits, erases):
+    gallery.add_person(Person(name="Ada"))
+    for _ in range(3):
+        clock = GalleryClock(gallery, trust="checked", source=ahead(days, synchronised))
+        assert (clock.doubt() is None, clock.erasure_doubt() is None) == (admits, erases)
+        assert round((clock.remember() - utc_now()) / DAY) == (days if erases else 0)
+
+
+def test_a_person_can_confirm_a_leap_for_a_running_terminal(gallery):
+    gallery.add_person(Person(name="Ada"))
+    door, command = (GalleryClock(gallery, trust="checked", source=ahead(2000)) for _ in range(2))
+    assert "leapt 2,000 days" in door.problem()
+    command.confirm()
+    assert (door.problem(), round((door.reached() - utc_now()) / DAY)) == (None, 2000)
