@@ -34,28 +34,28 @@ def serve(port: int, host: str, names: tuple[str, ...], backend: str, false_acce
     For the live view, the door's controls and the visitor's screen, use `facelatch run --port`.
     """
     from edge.terminal.config import WebSettings
-    from edge.web.setup import Setup, listen
+    from edge.web.settings import ServerSettings, listen
 
     files = {name: path and str(path) for name, path in paths.items()}
-    settings = WebSettings(
+    web = WebSettings(
         host=host,
         port=port,
         names=names,
         certificate_file=files["certificate"],
         certificate_key_file=files["certificate_key"],
     )
-    setup = Setup(
+    settings = ServerSettings(
         gallery=files["gallery"],
         key_file=files["key"],
         bundle=files["bundle"],
         backend=backend,
         false_accept_rate=false_accept_rate,
-        web=settings,
+        web=web,
     )
-    with listen(settings) as listener:
+    with listen(web) as listener:
         from edge.web import server
 
-        server.serve(setup, listener)
+        server.serve(settings, listener)
 
 
 @click.group()
@@ -93,7 +93,7 @@ def with_accounts(command: Callable[..., None]) -> Callable[..., None]:
     @with_log
     @functools.wraps(command)
     def run(log: "AuditLog", **options: Any) -> None:
-        from edge.web.setup import check_installed
+        from edge.web.settings import check_installed
 
         check_installed()
         from edge.web.accounts import Accounts

@@ -21,10 +21,10 @@ from edge.terminal.audit import AuditError
 from edge.terminal.doors.records import DoorError
 from edge.web.certificate import LOOPBACK_NAMES, certified_names
 from edge.web.errors import WebError, without_options
-from edge.web.guard import COOKIE, CSRF_HEADER, PLACES
+from edge.web.guard import COOKIE, CSRF_HEADER, POOL_SIZES
+from edge.web.middleware import SecurityMiddleware, problem
 from edge.web.routes import access, door, events, faces, fleet, imports, pages, people, schedules, system
-from edge.web.shield import Shield, problem
-from edge.web.site import Site
+from edge.web.services import Services
 
 ROUTERS = [module.router for module in (access, people, faces, imports, schedules, events, door, fleet, system, pages)]
 
@@ -51,7 +51,7 @@ class _Application(FastAPI):
         return description
 
 
-def create_app(site: Site) -> FastAPI:
+def create_app(services: Services) -> FastAPI:
     app = _Application(
         title="facelatch",
         version=version("facelatch"),
@@ -61,20 +61,22 @@ def create_app(site: Site) -> FastAPI:
         lifespan=_lifespan,
         generate_unique_id_function=lambda route: route.name,
     )
-    app.state.site, app.state.places_taken = site, Counter()
+    app.state.services, app.state.in_progress = services, Counter()
     for router in ROUTERS:
         app.include_router(router)
     app.mount("/static", StaticFiles(directory=pages.STATIC))
     for kind in (FacelatchError, OSError, HTTPException, RequestValidationError, ClientDisconnect):
         app.add_exception_handler(kind, _refuse)
-    web = site.setup.web
-    app.add_middleware(Shield, names=[*LOOPBACK_NAMES, web.host, *web.names, *certified_names(web)])
+    web = services.settings.web
+    app.add_middleware(SecurityMiddleware, names=[*LOOPBACK_NAMES, web.host, *web.names, *certified_names(web)])
     return app
 
 
 @asynccontextmanager
 async def _lifespan(_: FastAPI) -> AsyncIterator[None]:
-    anyio.to_thread.current_default_thread_limiter().total_tokens = sum(PLACES.values())  # no lane waits for another's
+    anyio.to_thread.current_default_thread_limiter().total_tokens = sum(
+        POOL_SIZES.values()
+    )  # no pool waits for another's
     yield
 
 

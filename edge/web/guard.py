@@ -13,8 +13,8 @@ from starlette.types import Message, Receive
 
 from edge.web.accounts import RANKS, Caller, Role
 from edge.web.errors import WebError
-from edge.web.shield import SAFE_METHODS
-from edge.web.site import Site
+from edge.web.middleware import SAFE_METHODS
+from edge.web.services import Services
 
 COOKIE = "facelatch_session"
 CSRF_HEADER = "X-CSRF-Token"
@@ -22,9 +22,9 @@ JSON_BYTES = 128 << 10
 PHOTO_BYTES = 40_000_000
 SILENCE_S = 20.0  # within a body
 
-Lane = Literal["public", "general", "door", "screen", "faces", "passwords", "uploads", "streams", "bulk"]
+Pool = Literal["public", "general", "door", "screen", "faces", "passwords", "uploads", "streams", "bulk"]
 # Requests in progress or waiting. Each kind has its own, so that a flood of one leaves room for a lockdown.
-PLACES: dict[Lane, int] = {
+POOL_SIZES: dict[Pool, int] = {
     "public": 16,
     "general": 32,
     "door": 8,
@@ -47,10 +47,10 @@ class Body(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
 
-def needs(role: Role | Literal["anyone"], lane: Lane = "general", max_bytes: int = JSON_BYTES) -> dict[str, Any]:
+def needs(role: Role | Literal["anyone"], pool: Pool = "general", max_bytes: int = JSON_BYTES) -> dict[str, Any]:
     """For a route's `openapi_extra`: the description publishes the very rules that are enforced."""
     security: list[dict[str, list[str]]] = [] if role == "anyone" else [{"token": []}, {"session": []}]
-    return {"x-role": role, "x-lane": lane, "x-max-bytes": max_bytes, "security": security}
+    return {"x-role": role, "x-pool": pool, "x-max-bytes": max_bytes, "security": security}
 
 
 def guarded_router(tag: str, prefix: str = "/api") -> APIRouter:
@@ -66,7 +66,7 @@ class GuardedRoute(APIRoute):
         handle, rules = super().get_route_handler(), self.openapi_extra or {}
         if "x-role" not in rules:
             raise TypeError(f"{self.path} does not say who may call it; pass openapi_extra=needs(...)")
-        role, lane, max_bytes = rules["x-role"], rules["x-lane"], rules["x-max-bytes"]
+        role, pool, max_bytes = rules["x-role"], rules["x-pool"], rules["x-max-bytes"]
 
         async def guarded(request: Request) -> Response:
             if role != "anyone":
@@ -76,14 +76,14 @@ class GuardedRoute(APIRoute):
             request = Request(request.scope, _limited(request.receive, max_bytes))
             if max_bytes <= JSON_BYTES and request.method not in SAFE_METHODS:
                 await request.body()  # first, or an anonymous client could hold a place by sending slowly
-            _take_place(request, lane)
+            _take_place(request, pool)
             return await handle(request)
 
         return guarded
 
 
 def authorise(request: Request, role: Role) -> Caller:
-    accounts = request.app.state.site.accounts
+    accounts = request.app.state.services.accounts
     scheme, _, secret = request.headers.get("authorization", "").partition(" ")
     if scheme.lower() == "bearer":
         caller = accounts.by_token(secret.strip())
@@ -100,12 +100,12 @@ def authorise(request: Request, role: Role) -> Caller:
     return caller
 
 
-def _take_place(request: Request, lane: Lane) -> None:
-    taken: Counter[Lane] = request.app.state.places_taken  # only the event loop touches it
-    if taken[lane] >= PLACES[lane]:
+def _take_place(request: Request, pool: Pool) -> None:
+    taken: Counter[Pool] = request.app.state.in_progress  # only the event loop touches it
+    if taken[pool] >= POOL_SIZES[pool]:
         raise WebError(503, "the server is busy; try again in a moment", retry_s=1)
-    taken[lane] += 1
-    request.state.held.callback(taken.subtract, [lane])
+    taken[pool] += 1
+    request.state.held.callback(taken.subtract, [pool])
 
 
 def _limited(receive: Receive, max_bytes: int) -> Receive:
@@ -130,13 +130,13 @@ def _too_large(max_bytes: int) -> HTTPException:
     return HTTPException(413, f"this request may have at most {max_bytes:,} bytes")
 
 
-async def _site(request: Request) -> Site:
-    return request.app.state.site
+async def _services(request: Request) -> Services:
+    return request.app.state.services
 
 
 async def _caller(request: Request) -> Caller:
     return request.state.caller
 
 
-TheSite = Annotated[Site, Depends(_site)]
+TheServices = Annotated[Services, Depends(_services)]
 TheCaller = Annotated[Caller, Depends(_caller)]

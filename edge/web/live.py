@@ -14,7 +14,7 @@ from edge.gallery.records import utc_now
 from edge.gallery.store import Gallery
 from edge.vision.alignment import to_picture
 from edge.vision.quality import Quality
-from edge.web.link import SeenFace, Sight
+from edge.web.door_link import Observation, SeenFace
 
 LONGEST_SIDE = 960
 JPEG_QUALITY = 75
@@ -47,34 +47,43 @@ class LiveView:
     hints: list[str]
 
 
-def live_view(seen: tuple[Sight, Image] | None, gallery: Gallery, bundle: Bundle) -> LiveView | None:
+def live_view(seen: tuple[Observation, Image] | None, gallery: Gallery, bundle: Bundle) -> LiveView | None:
     if seen is None:
         return None
-    sight, image = seen
-    at_door = next((face for face in sight.faces if face.at_door), None)
-    visitor = _visitor(sight, at_door, gallery, bundle) if at_door else None
-    hints = aiming_hints(sight, float(image[::16, ::16].mean()))
-    return LiveView(sight.number, sight.width, sight.height, _jpeg(image), [*sight.zone], sight.faces, visitor, hints)
+    observation, image = seen
+    at_door = next((face for face in observation.faces if face.at_door), None)
+    visitor = _visitor(observation, at_door, gallery, bundle) if at_door else None
+    hints = aiming_hints(observation, float(image[::16, ::16].mean()))
+    return LiveView(
+        observation.number,
+        observation.width,
+        observation.height,
+        _jpeg(image),
+        [*observation.zone],
+        observation.faces,
+        visitor,
+        hints,
+    )
 
 
-def aiming_hints(sight: Sight, brightness: float) -> list[str]:
+def aiming_hints(observation: Observation, brightness: float) -> list[str]:
     """For an installer who stands where visitors will, and looks straight ahead."""
-    if not sight.faces:
+    if not observation.faces:
         return ["The picture is nearly black. Add light, or uncover the lens."] if brightness < 20 else []
-    face = next((face for face in sight.faces if face.at_door), sight.faces[0])
+    face = next((face for face in observation.faces if face.at_door), observation.faces[0])
     left, top, width, height = face.box
-    x, y = (left + width / 2) / sight.width, (top + height / 2) / sight.height
+    x, y = (left + width / 2) / observation.width, (top + height / 2) / observation.height
     checks = {
         "The face is outside the trigger zone. Turn the camera towards where people stand.": not (
-            sight.zone[0] <= x <= sight.zone[2] and sight.zone[1] <= y <= sight.zone[3]
+            observation.zone[0] <= x <= observation.zone[2] and observation.zone[1] <= y <= observation.zone[3]
         ),
         "The face is too small to start a visit. Move the camera nearer, or lower visit.min_face.": (
-            width < sight.min_face * min(sight.width, sight.height)
+            width < observation.min_face * min(observation.width, observation.height)
         ),
-        "The face touches the top of the picture. Tilt the camera up.": top < 0.02 * sight.height,
-        "The face touches the bottom of the picture. Tilt the camera down.": top + height > 0.98 * sight.height,
+        "The face touches the top of the picture. Tilt the camera up.": top < 0.02 * observation.height,
+        "The face touches the bottom of the picture. Tilt the camera down.": top + height > 0.98 * observation.height,
     }
-    if face.at_door and (quality := sight.quality):
+    if face.at_door and (quality := observation.quality):
         checks |= {
             "The camera sees the face from below. Mount it higher.": quality.pitch > TILT,
             "The camera sees the face from above. Mount it lower.": quality.pitch < -TILT,
@@ -91,8 +100,8 @@ def aiming_hints(sight: Sight, brightness: float) -> list[str]:
     return [hint for hint, applies in checks.items() if applies]
 
 
-def _visitor(sight: Sight, face: SeenFace, gallery: Gallery, bundle: Bundle) -> Visitor:
-    pattern, verdict, quality = sight.pattern or 0, sight.verdict, sight.quality
+def _visitor(observation: Observation, face: SeenFace, gallery: Gallery, bundle: Bundle) -> Visitor:
+    pattern, verdict, quality = observation.pattern or 0, observation.verdict, observation.quality
     person = gallery.person(verdict.person_id) if verdict and verdict.person_id else None
     if quality and not all(map(math.isfinite, vars(quality).values())):  # JSON has no NaN
         quality = None

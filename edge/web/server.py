@@ -9,23 +9,23 @@ import uvicorn
 
 from edge.fleet.companion import Companion
 from edge.web.app import create_app
-from edge.web.door import RemoteDoor
-from edge.web.setup import Setup, address_of
-from edge.web.site import Site
+from edge.web.door_client import DoorClient
+from edge.web.services import Services
+from edge.web.settings import ServerSettings, address_of
 
 MAX_CONNECTIONS = 512
 
 
-def serve(setup: Setup, listener: socket.socket, door: RemoteDoor | None = None) -> None:
-    with closing(Site(setup, door)) as site, nullcontext() if door else Companion(site.gallery):
-        address = address_of(setup.web, listener)
+def serve(settings: ServerSettings, listener: socket.socket, door: DoorClient | None = None) -> None:
+    with closing(Services(settings, door)) as services, nullcontext() if door else Companion(services.gallery):
+        address = address_of(settings.web, listener)
         print(f"console: {address}", file=sys.stderr)
-        if site.accounts.needs_set_up():
-            print(f"first, make an administrator: {address}/#/setup/{site.accounts.invite()}", file=sys.stderr)
+        if services.accounts.needs_set_up():
+            print(f"first, make an administrator: {address}/#/setup/{services.accounts.invite()}", file=sys.stderr)
         config = uvicorn.Config(
-            create_app(site),
-            ssl_certfile=setup.web.certificate_file,
-            ssl_keyfile=setup.web.certificate_key_file,
+            create_app(services),
+            ssl_certfile=settings.web.certificate_file,
+            ssl_keyfile=settings.web.certificate_key_file,
             ws="none",
             log_level="error",
             access_log=False,  # searches hold names, which would outlive an erasure
@@ -37,14 +37,14 @@ def serve(setup: Setup, listener: socket.socket, door: RemoteDoor | None = None)
         # Having shut down, Uvicorn raises the signal again. It must unwind, so that uploaded photos are deleted.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         with suppress(KeyboardInterrupt):
-            _Server(config, site).run([listener])
+            _Server(config, services).run([listener])
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config, site: Site) -> None:
+    def __init__(self, config: uvicorn.Config, services: Services) -> None:
         super().__init__(config)
-        self._site = site
+        self._services = services
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self._site.closing.set()  # ends the event streams, which Uvicorn would wait for
+        self._services.closing.set()  # ends the event streams, which Uvicorn would wait for
         await super().shutdown(sockets)

@@ -9,8 +9,8 @@ from pydantic import Field
 from edge.fleet.registry import Registry
 from edge.web.accounts import MAX_PASSWORD, SESSION_S, Account, AccountRole, Caller, Role, Token
 from edge.web.errors import WebError
-from edge.web.guard import COOKIE, Body, TheCaller, TheSite, guarded_router, needs
-from edge.web.site import Site
+from edge.web.guard import COOKIE, Body, TheCaller, TheServices, guarded_router, needs
+from edge.web.services import Services
 
 Name = Annotated[str, Field(max_length=100)]
 Password = Annotated[str, Field(max_length=MAX_PASSWORD)]
@@ -67,90 +67,90 @@ class IssuedToken(Token):
 
 
 @router.get("/setup", openapi_extra=needs("anyone", "public"))
-def set_up_state(site: TheSite) -> SetUpState:
-    return SetUpState(site.accounts.needs_set_up())
+def set_up_state(services: TheServices) -> SetUpState:
+    return SetUpState(services.accounts.needs_set_up())
 
 
 @router.post("/setup", status_code=201, openapi_extra=needs("anyone", "passwords"))
-def set_up(first: FirstAdministrator, request: Request, site: TheSite) -> SetUpState:
+def set_up(first: FirstAdministrator, request: Request, services: TheServices) -> SetUpState:
     """Make the first administrator, with the token that the server printed."""
-    with site.password_turn:
-        site.accounts.set_up(first.token, first.name, first.password, _address(request))
+    with services.password_turn:
+        services.accounts.set_up(first.token, first.name, first.password, _address(request))
     return SetUpState(needed=False)
 
 
 @router.post("/session", openapi_extra=needs("anyone", "passwords"))
-def log_in(credentials: Credentials, request: Request, response: Response, site: TheSite) -> Session:
-    with site.password_turn:
-        caller = site.accounts.log_in(credentials.name, credentials.password, _address(request))
+def log_in(credentials: Credentials, request: Request, response: Response, services: TheServices) -> Session:
+    with services.password_turn:
+        caller = services.accounts.log_in(credentials.name, credentials.password, _address(request))
     secure = request.url.scheme == "https" or request.headers.get("origin", "").startswith("https:")
     response.set_cookie(COOKIE, str(caller.session), SESSION_S, httponly=True, samesite="strict", secure=secure)
-    return _session(site, caller)
+    return _session(services, caller)
 
 
 @router.get("/session", openapi_extra=needs("viewer"))
-async def session(site: TheSite, caller: TheCaller) -> Session:
-    return _session(site, caller)
+async def session(services: TheServices, caller: TheCaller) -> Session:
+    return _session(services, caller)
 
 
 @router.delete("/session", status_code=204, openapi_extra=needs("viewer"))
-def log_out(response: Response, site: TheSite, caller: TheCaller) -> None:
-    site.accounts.log_out(caller)
+def log_out(response: Response, services: TheServices, caller: TheCaller) -> None:
+    services.accounts.log_out(caller)
     response.delete_cookie(COOKIE)
 
 
 @router.put("/session/password", status_code=204, openapi_extra=needs("viewer", "passwords"))
-def change_password(change: PasswordChange, request: Request, site: TheSite, caller: TheCaller) -> None:
+def change_password(change: PasswordChange, request: Request, services: TheServices, caller: TheCaller) -> None:
     """Ends all of the account's sessions, this one included."""
-    with site.password_turn:
-        site.accounts.change_own_password(caller, change.current, change.new, _address(request))
+    with services.password_turn:
+        services.accounts.change_own_password(caller, change.current, change.new, _address(request))
 
 
 @router.get("/accounts", openapi_extra=needs("administrator"))
-def list_accounts(site: TheSite) -> list[Account]:
-    return site.accounts.accounts()
+def list_accounts(services: TheServices) -> list[Account]:
+    return services.accounts.accounts()
 
 
 @router.post("/accounts", status_code=201, openapi_extra=needs("administrator", "passwords"))
-def add_account(account: NewAccount, site: TheSite, caller: TheCaller) -> Account:
-    with site.password_turn:
-        return site.accounts.add(account.name, account.role, account.password, caller.actor)
+def add_account(account: NewAccount, services: TheServices, caller: TheCaller) -> Account:
+    with services.password_turn:
+        return services.accounts.add(account.name, account.role, account.password, caller.actor)
 
 
 @router.patch("/accounts/{name}", status_code=204, openapi_extra=needs("administrator", "passwords"))
-def change_account(name: str, change: AccountChange, site: TheSite, caller: TheCaller) -> None:
+def change_account(name: str, change: AccountChange, services: TheServices, caller: TheCaller) -> None:
     if change.role is None and change.password is None:
         raise WebError(422, "give a role or a password")
-    with site.password_turn:
-        site.accounts.change(name, caller.actor, role=change.role, password=change.password)
+    with services.password_turn:
+        services.accounts.change(name, caller.actor, role=change.role, password=change.password)
 
 
 @router.delete("/accounts/{name}", status_code=204, openapi_extra=needs("administrator"))
-def remove_account(name: str, site: TheSite, caller: TheCaller) -> None:
+def remove_account(name: str, services: TheServices, caller: TheCaller) -> None:
     """Also revokes the API tokens that the account made."""
-    site.accounts.remove(name, caller.actor)
+    services.accounts.remove(name, caller.actor)
 
 
 @router.get("/tokens", openapi_extra=needs("administrator"))
-def list_tokens(site: TheSite) -> list[Token]:
-    return site.accounts.tokens()
+def list_tokens(services: TheServices) -> list[Token]:
+    return services.accounts.tokens()
 
 
 @router.post("/tokens", status_code=201, openapi_extra=needs("administrator"))
-def add_token(order: NewToken, site: TheSite, caller: TheCaller) -> IssuedToken:
+def add_token(order: NewToken, services: TheServices, caller: TheCaller) -> IssuedToken:
     """The secret is shown this once."""
-    token, secret = site.accounts.add_token(order.name, order.role, caller.actor, order.days)
+    token, secret = services.accounts.add_token(order.name, order.role, caller.actor, order.days)
     return IssuedToken(**vars(token), secret=secret)
 
 
 @router.delete("/tokens/{token_id}", status_code=204, openapi_extra=needs("administrator"))
-def revoke_token(token_id: str, site: TheSite, caller: TheCaller) -> None:
-    site.accounts.revoke_token(token_id, caller.actor)
+def revoke_token(token_id: str, services: TheServices, caller: TheCaller) -> None:
+    services.accounts.revoke_token(token_id, caller.actor)
 
 
-def _session(site: Site, caller: Caller) -> Session:
-    csrf_token = caller.session and site.accounts.csrf_token(caller.session)
-    return Session(caller.name, caller.role, csrf_token, site.has_door, Registry.exists(site.gallery.folder))
+def _session(services: Services, caller: Caller) -> Session:
+    csrf_token = caller.session and services.accounts.csrf_token(caller.session)
+    return Session(caller.name, caller.role, csrf_token, services.has_door, Registry.exists(services.gallery.folder))
 
 
 def _address(request: Request) -> str:

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from edge.terminal.doors.records import Mode
-from edge.web.guard import Body, TheCaller, TheSite, guarded_router, needs
-from edge.web.link import DoorState
+from edge.web.door_link import DoorState
+from edge.web.guard import Body, TheCaller, TheServices, guarded_router, needs
 from edge.web.live import LiveView
 
 router = guarded_router("door")
@@ -36,31 +36,31 @@ class ModeChange(Body):
 
 
 @router.get("/door", openapi_extra=needs("viewer"))
-def door(site: TheSite) -> Door:
-    return _door(site.door.state.get())
+def door(services: TheServices) -> Door:
+    return _door(services.door.state.get())
 
 
 @router.post("/door/unlock", openapi_extra=needs("operator", "door"))
-def unlock(site: TheSite, caller: TheCaller) -> Door:
+def unlock(services: TheServices, caller: TheCaller) -> Door:
     """Unlock once. 409 in a lockdown, and where a panel decides."""
-    return _door(site.door.command("unlock", caller.actor))
+    return _door(services.door.command("unlock", caller.actor))
 
 
 @router.put("/door/mode", openapi_extra=needs("operator", "door"))
-def set_mode(change: ModeChange, site: TheSite, caller: TheCaller) -> Door:
-    return _door(site.door.command(change.mode, caller.actor))
+def set_mode(change: ModeChange, services: TheServices, caller: TheCaller) -> Door:
+    return _door(services.door.command(change.mode, caller.actor))
 
 
 @router.get("/door/live", openapi_extra=needs("viewer"))
-def live(site: TheSite) -> LiveView | None:
+def live(services: TheServices) -> LiveView | None:
     """The latest frame and its faces, at most ten times a second. Null while the camera gives no picture."""
-    return site.live.get()
+    return services.live.get()
 
 
 @router.get("/screen", openapi_extra=needs("screen", "screen"))
-def screen(site: TheSite) -> Screen:
+def screen(services: TheServices) -> Screen:
     """What to show the visitor: no picture, no score, and no name but that of the person just welcomed."""
-    state = site.door.state.get()
+    state = services.door.state.get()
     return Screen(state.name, state.screen.state, state.screen.text, state.screen.name)
 
 

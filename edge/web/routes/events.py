@@ -19,7 +19,7 @@ from edge.terminal.audit import Filter
 from edge.terminal.audit.formats import as_csv, as_json_lines, as_record
 from edge.terminal.audit.query import LARGEST
 from edge.terminal.events import Detail, Event, EventType, utc_now
-from edge.web.guard import TheCaller, TheSite, authorise, guarded_router, needs
+from edge.web.guard import TheCaller, TheServices, authorise, guarded_router, needs
 
 POLL_S = 0.2
 HEARTBEAT_S = 15.0
@@ -72,11 +72,11 @@ Where = Annotated[Filter, Depends(_filter)]
 @router.get("/events", openapi_extra=needs("viewer"))
 def list_events(
     where: Where,
-    site: TheSite,
+    services: TheServices,
     before: Annotated[int | None, Query(ge=1, le=LARGEST)] = None,
     limit: Annotated[int, Query(ge=1, le=1000)] = 50,
 ) -> Entries:
-    page = site.audit.page(where, before=before, limit=limit + 1)
+    page = services.audit.page(where, before=before, limit=limit + 1)
     shown = [Entry.model_validate(as_record(entry)) for entry in page[:limit]]
     return Entries(shown, shown[-1].seq if len(page) > limit else None)
 
@@ -89,7 +89,7 @@ def list_events(
 )
 def stream_events(
     request: Request,
-    site: TheSite,
+    services: TheServices,
     after: Annotated[int | None, Query(ge=0, le=LARGEST, description="An entry's `seq` [the latest].")] = None,
     seconds: Annotated[float | None, Query(ge=0, description="End after this long [never].")] = None,
     last_event_id: Annotated[int | None, Header(ge=0, le=LARGEST)] = None,
@@ -97,15 +97,15 @@ def stream_events(
     """Server-sent events, each an entry with its `seq` as id. A client that reconnects misses none."""
     start = after if last_event_id is None else last_event_id
     if start is None:
-        start = last.seq if (last := site.audit.last()) else 0
+        start = last.seq if (last := services.audit.last()) else 0
 
     async def messages(seq: int) -> AsyncIterator[bytes]:
         began_at = spoke_at = time.monotonic()
         yield b"retry: 1000\nid: %d\n\n" % seq
-        while not site.closing.is_set():
+        while not services.closing.is_set():
             try:
                 authorise(request, "viewer")  # a log-out or a revoked token ends the stream
-                entries = await run_in_threadpool(site.audit.since, seq)
+                entries = await run_in_threadpool(services.audit.since, seq)
             except FacelatchError:
                 return  # the client reconnects, and is then told why
             if entries or time.monotonic() - spoke_at > HEARTBEAT_S:
@@ -127,21 +127,21 @@ def stream_events(
 )
 def export_events(
     where: Where,
-    site: TheSite,
+    services: TheServices,
     caller: TheCaller,
     form: Annotated[Literal["csv", "jsonl"], Query(alias="format")] = "csv",
 ) -> StreamingResponse:
     """Every matching entry, oldest first. The export is itself logged."""
-    site.audit.append(Event(type="admin", reason="audit_exported", details={"actor": caller.actor}))
+    services.audit.append(Event(type="admin", reason="audit_exported", details={"actor": caller.actor}))
     render, media_type = (as_csv, "text/csv") if form == "csv" else (as_json_lines, "application/jsonl")
     headers = {"Content-Disposition": f'attachment; filename="audit-{utc_now():%Y%m%d-%H%M}.{form}"'}
-    return StreamingResponse(_chunks(render(site.audit.entries(where))), headers=headers, media_type=media_type)
+    return StreamingResponse(_chunks(render(services.audit.entries(where))), headers=headers, media_type=media_type)
 
 
 @router.get("/events/verify", openapi_extra=needs("administrator", "bulk"))
-def verify_events(site: TheSite) -> Verdict:
+def verify_events(services: TheServices) -> Verdict:
     """Check that no entry was altered, removed or reordered. Noticing a cut-off tail needs `facelatch audit head`."""
-    verdict = site.audit.verify()
+    verdict = services.audit.verify()
     return Verdict(verdict.ok, verdict.entries, verdict.pruned, verdict.problem)
 
 

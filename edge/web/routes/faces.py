@@ -13,13 +13,13 @@ from edge.gallery.records import Person
 from edge.recognizer import Match
 from edge.vision.pictures import load_picture
 from edge.web.accounts import Caller
-from edge.web.door import DoorCamera
+from edge.web.door_client import DoorCamera
 from edge.web.errors import WebError
-from edge.web.guard import PHOTO_BYTES, Body, Problem, TheCaller, TheSite, guarded_router, needs
+from edge.web.guard import PHOTO_BYTES, Body, Problem, TheCaller, TheServices, guarded_router, needs
 from edge.web.imports import reworded
 from edge.web.live import block_outlines
 from edge.web.routes.people import Details, stored_person
-from edge.web.site import Site
+from edge.web.services import Services
 
 MAX_PHOTOS = 20
 ENROLMENT_BYTES = 60_000_000
@@ -75,7 +75,7 @@ class Verification:
 def enrol(
     form: Annotated[Enrolment, Form(media_type="multipart/form-data")],
     response: Response,
-    site: TheSite,
+    services: TheServices,
     caller: TheCaller,
 ) -> Outcome:
     """Enrol a person. If somebody has this external id or name, the faces are added to theirs."""
@@ -85,8 +85,10 @@ def enrol(
     if consent := amended_consent(draft, form.consent_given or None, form.consent_reference or None, withdraw=False):
         details["consent"] = consent
     rules = _rules(form)
-    applicant = Applicant(draft.name, _photos(form, rules, site), draft.external_id, details, namesake=form.namesake)
-    return _decide(applicant, rules, form, response, site, caller)
+    applicant = Applicant(
+        draft.name, _photos(form, rules, services), draft.external_id, details, namesake=form.namesake
+    )
+    return _decide(applicant, rules, form, response, services, caller)
 
 
 @router.post(
@@ -96,30 +98,30 @@ def add_templates(
     person_id: str,
     form: Annotated[Capture, Form(media_type="multipart/form-data")],
     response: Response,
-    site: TheSite,
+    services: TheServices,
     caller: TheCaller,
 ) -> Outcome:
-    person, rules = stored_person(site.gallery, person_id), _rules(form)
-    applicant = Applicant(person.name, _photos(form, rules, site), person_id=person.id)
-    return _decide(applicant, rules, form, response, site, caller)
+    person, rules = stored_person(services.gallery, person_id), _rules(form)
+    applicant = Applicant(person.name, _photos(form, rules, services), person_id=person.id)
+    return _decide(applicant, rules, form, response, services, caller)
 
 
 @router.post("/identify", openapi_extra=needs("operator", "faces", PHOTO_BYTES))
-def identify(photo: UploadFile, site: TheSite) -> Identification:
+def identify(photo: UploadFile, services: TheServices) -> Identification:
     """Who is in a picture. It opens no door."""
-    with site.recognizer() as recognizer:
+    with services.recognizer() as recognizer:
         picture = load_picture(photo.file.read())
-        faces = [_face(match, site) for match in recognizer.identify(picture)]
+        faces = [_face(match, services) for match in recognizer.identify(picture)]
     return Identification(picture.shape[1], picture.shape[0], faces)
 
 
 @router.post("/people/{person_id}/verify", openapi_extra=needs("operator", "faces", PHOTO_BYTES))
-def verify(person_id: str, photo: UploadFile, site: TheSite) -> Verification:
+def verify(person_id: str, photo: UploadFile, services: TheServices) -> Verification:
     """Whether the largest face is this person's. It opens no door."""
-    person = stored_person(site.gallery, person_id)
-    with site.recognizer() as recognizer:
+    person = stored_person(services.gallery, person_id)
+    with services.recognizer() as recognizer:
         match = recognizer.verify(photo.file.read(), person.id)
-    return Verification(match.accepted, _face(match, site)) if match else Verification(False, None)
+    return Verification(match.accepted, _face(match, services)) if match else Verification(False, None)
 
 
 def _rules(form: Capture) -> Rules:
@@ -131,23 +133,23 @@ def _rules(form: Capture) -> Rules:
     )
 
 
-def _photos(form: Capture, rules: Rules, site: Site) -> list[Photo]:
+def _photos(form: Capture, rules: Rules, services: Services) -> list[Photo]:
     photos = [Photo(upload.filename or "photo", upload.file.read()) for upload in form.photos]
     if form.camera_seconds:
-        photos += best_frames(site.enroller(), DoorCamera(site.door), rules, seconds=form.camera_seconds)
+        photos += best_frames(services.enroller(), DoorCamera(services.door), rules, seconds=form.camera_seconds)
     if not photos:
         raise WebError(422, "give at least one photo, or use the door's camera")
     return photos
 
 
 def _decide(
-    applicant: Applicant, rules: Rules, form: Capture, response: Response, site: Site, caller: Caller
+    applicant: Applicant, rules: Rules, form: Capture, response: Response, services: Services, caller: Caller
 ) -> Outcome:
-    outcome = site.enroller().enrol(applicant, rules, dry_run=form.dry_run, actor=caller.actor)
+    outcome = services.enroller().enrol(applicant, rules, dry_run=form.dry_run, actor=caller.actor)
     response.status_code = {"refused": 422, "added": 200 if form.dry_run else 201}.get(outcome.status, 200)
     return reworded(outcome)
 
 
-def _face(match: Match, site: Site) -> Face:
+def _face(match: Match, services: Services) -> Face:
     record = match.to_json()
-    return Face(**record, outlines=block_outlines(record["landmarks"], match.face.pattern, site.bundle))
+    return Face(**record, outlines=block_outlines(record["landmarks"], match.face.pattern, services.bundle))

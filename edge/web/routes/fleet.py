@@ -13,8 +13,8 @@ from edge.fleet.admin import Admin
 from edge.fleet.registry import Group, Registry
 from edge.gallery.records import MAX_GROUPS
 from edge.web.errors import WebError
-from edge.web.guard import Body, TheCaller, TheSite, guarded_router, needs
-from edge.web.site import Site
+from edge.web.guard import Body, TheCaller, TheServices, guarded_router, needs
+from edge.web.services import Services
 
 router = guarded_router("fleet")
 
@@ -53,9 +53,9 @@ class Approval(Body):
 
 
 @router.get("/fleet", openapi_extra=needs("viewer"))
-def show_fleet(site: TheSite) -> Fleet:
+def show_fleet(services: TheServices) -> Fleet:
     """409 unless this is a fleet's administration host, as for the rest of /fleet."""
-    with _registry(site) as registry:
+    with _registry(services) as registry:
         facts = {
             "problem": overview.host_problem(registry),
             "doors": overview.doors(registry),
@@ -66,36 +66,36 @@ def show_fleet(site: TheSite) -> Fleet:
 
 
 @router.put("/fleet/groups", status_code=204, openapi_extra=needs("administrator"))
-def put_door_group(group: DoorGroup, site: TheSite, caller: TheCaller) -> None:
+def put_door_group(group: DoorGroup, services: TheServices, caller: TheCaller) -> None:
     """Add a door group, or change whom the one of this name admits."""
-    with _registry(site) as registry:
+    with _registry(services) as registry:
         Admin(registry, caller.actor).set_group(group.name, group.admits)
 
 
 @router.delete("/fleet/doors/{door_id}", status_code=204, openapi_extra=needs("administrator"))
-def revoke_door(door_id: str, site: TheSite, caller: TheCaller) -> None:
+def revoke_door(door_id: str, services: TheServices, caller: TheCaller) -> None:
     """Shut a door out for good. Its group and their people get new keys."""
-    with _registry(site) as registry:
+    with _registry(services) as registry:
         Admin(registry, caller.actor).revoke_door(door_id)
 
 
 @router.post("/fleet/requests/{request_id}", status_code=204, openapi_extra=needs("operator", "faces"))
-def approve_request(request_id: str, approval: Approval, site: TheSite, caller: TheCaller) -> None:
+def approve_request(request_id: str, approval: Approval, services: TheServices, caller: TheCaller) -> None:
     """Enrol the person, under the request's id. 422 if the face is somebody else's."""
-    with _registry(site) as registry:
-        likeness = Likeness.of(site.bundle)
+    with _registry(services) as registry:
+        likeness = Likeness.of(services.bundle)
         Admin(registry, caller.actor).approve(request_id, approval.groups, likeness, approval.allow_lookalike)
 
 
 @router.delete("/fleet/requests/{request_id}", status_code=204, openapi_extra=needs("operator"))
-def reject_request(request_id: str, site: TheSite, caller: TheCaller) -> None:
-    with _registry(site) as registry:
+def reject_request(request_id: str, services: TheServices, caller: TheCaller) -> None:
+    with _registry(services) as registry:
         Admin(registry, caller.actor).reject(request_id)
 
 
 @contextmanager
-def _registry(site: Site) -> Iterator[Registry]:
-    if not Registry.exists(site.gallery.folder):
+def _registry(services: Services) -> Iterator[Registry]:
+    if not Registry.exists(services.gallery.folder):
         raise WebError(409, "this is not a fleet's administration host")
-    with Registry(site.gallery) as registry:
+    with Registry(services.gallery) as registry:
         yield registry

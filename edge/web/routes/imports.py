@@ -10,7 +10,7 @@ from starlette.concurrency import run_in_threadpool
 
 from edge.enrolment import Outcome
 from edge.enrolment.report import CsvReport
-from edge.web.guard import PHOTO_BYTES, TheCaller, TheSite, guarded_router, needs
+from edge.web.guard import PHOTO_BYTES, TheCaller, TheServices, guarded_router, needs
 from edge.web.imports import Import, ImportOptions, Stage
 
 _BINARY_BODY = {
@@ -34,13 +34,13 @@ class Progress:
 
 
 @router.get("/imports", openapi_extra=needs("operator"))
-def list_imports(site: TheSite) -> list[Progress]:
-    return [_progress(one) for one in site.imports.all()]
+def list_imports(services: TheServices) -> list[Progress]:
+    return [_progress(one) for one in services.imports.all()]
 
 
 @router.post("/imports", status_code=201, openapi_extra=needs("operator"))
-def create_import(site: TheSite) -> Progress:
-    return _progress(site.imports.create())
+def create_import(services: TheServices) -> Progress:
+    return _progress(services.imports.create())
 
 
 @router.put(
@@ -52,34 +52,36 @@ async def put_file(
     import_id: str,
     path: Annotated[str, Query(max_length=1000, examples=["Grace Hopper/1.jpg"], description="Within the import.")],
     request: Request,
-    site: TheSite,
+    services: TheServices,
 ) -> None:
     """The body is the file: a photo or the CSV."""
-    with site.imports.find(import_id).receiving(path, int(request.headers.get("content-length", PHOTO_BYTES))) as file:
+    with services.imports.find(import_id).receiving(
+        path, int(request.headers.get("content-length", PHOTO_BYTES))
+    ) as file:
         async for chunk in request.stream():
             await run_in_threadpool(file.write, chunk)
 
 
 @router.post("/imports/{import_id}/run", status_code=202, openapi_extra=needs("operator"))
-def run_import(import_id: str, options: ImportOptions, site: TheSite, caller: TheCaller) -> Progress:
+def run_import(import_id: str, options: ImportOptions, services: TheServices, caller: TheCaller) -> Progress:
     """It runs in the background. A real run deletes the uploaded files when it has finished."""
-    return _progress(site.imports.start(import_id, options, caller.actor))
+    return _progress(services.imports.start(import_id, options, caller.actor))
 
 
 @router.get("/imports/{import_id}", openapi_extra=needs("operator"))
-def get_import(import_id: str, site: TheSite) -> Progress:
-    return _progress(site.imports.find(import_id))
+def get_import(import_id: str, services: TheServices) -> Progress:
+    return _progress(services.imports.find(import_id))
 
 
 @router.get("/imports/{import_id}/outcomes", openapi_extra=needs("operator"))
 def list_outcomes(
     import_id: str,
-    site: TheSite,
+    services: TheServices,
     only_problems: bool = False,
     offset: Annotated[int, Query(ge=0, le=10**9)] = 0,
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
 ) -> list[Outcome]:
-    outcomes = site.imports.find(import_id).outcomes
+    outcomes = services.imports.find(import_id).outcomes
     return [one for one in outcomes if not only_problems or not one.complete or one.warnings][offset : offset + limit]
 
 
@@ -89,20 +91,20 @@ def list_outcomes(
     responses={200: {"content": {"text/csv": {}}}},
     openapi_extra=needs("operator", "bulk"),
 )
-def import_report(import_id: str, site: TheSite) -> Response:
+def import_report(import_id: str, services: TheServices) -> Response:
     """A row for each photo."""
     text = io.StringIO(newline="")
     report = CsvReport(text)
-    for outcome in site.imports.find(import_id).outcomes:
+    for outcome in services.imports.find(import_id).outcomes:
         report.write(outcome)
     headers = {"Content-Disposition": 'attachment; filename="import-report.csv"'}
     return Response(text.getvalue().encode("utf-8-sig"), headers=headers, media_type="text/csv")
 
 
 @router.delete("/imports/{import_id}", status_code=204, openapi_extra=needs("operator"))
-def discard_import(import_id: str, site: TheSite) -> None:
+def discard_import(import_id: str, services: TheServices) -> None:
     """Stop it and delete its files. Those already enrolled stay."""
-    site.imports.drop(site.imports.find(import_id))
+    services.imports.drop(services.imports.find(import_id))
 
 
 def _progress(one: Import) -> Progress:

@@ -6,7 +6,7 @@ from fastapi import Response
 from fastapi.responses import FileResponse
 from pydantic import BaseModel
 
-from edge.web.guard import TheSite, guarded_router, needs
+from edge.web.guard import TheServices, guarded_router, needs
 from edge.web.routes.system import health_of_parts
 
 STATIC = Path(__file__).parents[1] / "static"
@@ -29,8 +29,8 @@ async def screen_page() -> FileResponse:
 
 
 @router.get("/healthz", responses={503: {"model": Pulse}}, openapi_extra=needs("anyone", "public"))
-def healthz(site: TheSite, response: Response) -> Pulse:
+def healthz(services: TheServices, response: Response) -> Pulse:
     """503 while any part has a problem. `/api/health` says which."""
-    healthy = not any(health_of_parts(site).values())
+    healthy = not any(health_of_parts(services).values())
     response.status_code = 200 if healthy else 503
     return Pulse(healthy=healthy)

@@ -15,7 +15,7 @@ from edge.gallery.export import export_person
 from edge.gallery.store import Gallery
 from edge.gallery.vault import UnknownPersonError
 from edge.web.errors import WebError
-from edge.web.guard import Body, TheCaller, TheSite, guarded_router, needs
+from edge.web.guard import Body, TheCaller, TheServices, guarded_router, needs
 
 DATES = ("valid_from", "valid_until", "retain_until")
 
@@ -99,26 +99,26 @@ class Edit(Details):
 
 @router.get("/people", openapi_extra=needs("viewer"))
 def list_people(
-    site: TheSite,
+    services: TheServices,
     q: Annotated[str, Query(max_length=records.MAX_TEXT, description="Part of a name, external id or card.")] = "",
     group: str = "",
     offset: Annotated[int, Query(ge=0, le=10**9)] = 0,
     limit: Annotated[int, Query(ge=1, le=1000)] = 50,
 ) -> People:
     """A page, by name. Case and accents do not matter."""
-    page = site.gallery.search(q, group=group.strip() or None, offset=offset, limit=limit)
-    with site.gallery.snapshot():
-        return People([_shown(site.gallery, person) for person in page.people], page.total)
+    page = services.gallery.search(q, group=group.strip() or None, offset=offset, limit=limit)
+    with services.gallery.snapshot():
+        return People([_shown(services.gallery, person) for person in page.people], page.total)
 
 
 @router.get("/people/{person_id}", openapi_extra=needs("viewer"))
-def get_person(person_id: str, site: TheSite) -> Person:
-    return _shown(site.gallery, stored_person(site.gallery, person_id))
+def get_person(person_id: str, services: TheServices) -> Person:
+    return _shown(services.gallery, stored_person(services.gallery, person_id))
 
 
 @router.patch("/people/{person_id}", openapi_extra=needs("operator"))
-def edit_person(person_id: str, edit: Edit, site: TheSite, caller: TheCaller) -> Person:
-    gallery, changes = site.gallery, edit.fields_of_person()
+def edit_person(person_id: str, edit: Edit, services: TheServices, caller: TheCaller) -> Person:
+    gallery, changes = services.gallery, edit.fields_of_person()
     with gallery.transaction(actor=caller.actor, note=edit.note):
         person = stored_person(gallery, person_id)
         reference = (edit.consent_reference or "") if "consent_reference" in edit.model_fields_set else None
@@ -128,35 +128,35 @@ def edit_person(person_id: str, edit: Edit, site: TheSite, caller: TheCaller) ->
 
 
 @router.delete("/people/{person_id}", status_code=204, openapi_extra=needs("administrator"))
-def erase_person(person_id: str, site: TheSite, caller: TheCaller) -> None:
+def erase_person(person_id: str, services: TheServices, caller: TheCaller) -> None:
     """For good: restoring a backup does not bring them back."""
-    with site.gallery.transaction(actor=caller.actor):
-        site.gallery.erase(person_id)
+    with services.gallery.transaction(actor=caller.actor):
+        services.gallery.erase(person_id)
 
 
 @router.post("/people/{person_id}/export", openapi_extra=needs("administrator"))
-def export(person_id: str, response: Response, site: TheSite, caller: TheCaller) -> dict[str, Any]:
+def export(person_id: str, response: Response, services: TheServices, caller: TheCaller) -> dict[str, Any]:
     """All that the gallery holds on one person, unencrypted, for their request of access."""
-    with site.gallery.transaction(actor=caller.actor):
-        exported = export_person(site.gallery, person_id)
+    with services.gallery.transaction(actor=caller.actor):
+        exported = export_person(services.gallery, person_id)
     response.headers["Content-Disposition"] = f'attachment; filename="{exported["person"]["id"]}.json"'
     return exported
 
 
 @router.get("/people/{person_id}/templates", openapi_extra=needs("viewer"))
-def list_templates(person_id: str, site: TheSite) -> list[Template]:
+def list_templates(person_id: str, services: TheServices) -> list[Template]:
     return [
         Template(one.id, blocks_of(one.pattern), describe(one.pattern), one.quality, bool(one.crop), one.created_at)
-        for one in site.gallery.templates_of(stored_person(site.gallery, person_id).id)
+        for one in services.gallery.templates_of(stored_person(services.gallery, person_id).id)
     ]
 
 
 @router.delete("/people/{person_id}/templates/{template_id}", status_code=204, openapi_extra=needs("operator"))
-def remove_template(person_id: str, template_id: str, site: TheSite, caller: TheCaller) -> None:
-    with site.gallery.transaction(actor=caller.actor):
-        if all(entry.id != template_id for entry in site.gallery.roster(person_id)):
+def remove_template(person_id: str, template_id: str, services: TheServices, caller: TheCaller) -> None:
+    with services.gallery.transaction(actor=caller.actor):
+        if all(entry.id != template_id for entry in services.gallery.roster(person_id)):
             raise WebError(404, "this person has no such template")
-        site.gallery.remove_template(template_id)
+        services.gallery.remove_template(template_id)
 
 
 def stored_person(gallery: Gallery, person_id: str) -> records.Person:

@@ -4,7 +4,7 @@ from pydantic import Field
 
 from edge.gallery import schedules
 from edge.web.errors import WebError
-from edge.web.guard import Body, TheCaller, TheSite, guarded_router, needs
+from edge.web.guard import Body, TheCaller, TheServices, guarded_router, needs
 
 router = guarded_router("schedules")
 
@@ -17,26 +17,26 @@ class Schedule(Body):
 
 
 @router.get("/schedules", openapi_extra=needs("viewer"))
-def list_schedules(site: TheSite) -> list[Schedule]:
-    return [_shown(schedule) for schedule in site.gallery.schedules()]
+def list_schedules(services: TheServices) -> list[Schedule]:
+    return [_shown(schedule) for schedule in services.gallery.schedules()]
 
 
 @router.put("/schedules", openapi_extra=needs("operator"))
-def put_schedule(given: Schedule, site: TheSite, caller: TheCaller) -> Schedule:
+def put_schedule(given: Schedule, services: TheServices, caller: TheCaller) -> Schedule:
     """Add a schedule, or replace the one of this name."""
     windows = tuple(map(schedules.Window.parse, given.windows))
     schedule = schedules.Schedule(name=given.name, zone=given.zone, windows=windows, revision=given.revision)
-    with site.gallery.transaction(actor=caller.actor):
-        return _shown(site.gallery.put_schedule(schedule))
+    with services.gallery.transaction(actor=caller.actor):
+        return _shown(services.gallery.put_schedule(schedule))
 
 
 @router.delete("/schedules", status_code=204, openapi_extra=needs("operator"))
-def remove_schedule(name: str, site: TheSite, caller: TheCaller) -> None:
+def remove_schedule(name: str, services: TheServices, caller: TheCaller) -> None:
     """409 while anybody has it."""
-    with site.gallery.transaction(actor=caller.actor):
-        if site.gallery.schedule(name) is None:
+    with services.gallery.transaction(actor=caller.actor):
+        if services.gallery.schedule(name) is None:
             raise WebError(404, "there is no such schedule")
-        site.gallery.remove_schedule(name)
+        services.gallery.remove_schedule(name)
 
 
 def _shown(schedule: schedules.Schedule) -> Schedule:

@@ -15,8 +15,8 @@ from edge.gallery.archive import MIN_PASSPHRASE
 from edge.gallery.backup import back_up
 from edge.gallery.store import Gallery
 from edge.terminal.events import utc_now
-from edge.web.guard import Body, TheCaller, TheSite, guarded_router, needs
-from edge.web.site import Sample, Site
+from edge.web.guard import Body, TheCaller, TheServices, guarded_router, needs
+from edge.web.services import Sample, Services
 
 VERSION = version("facelatch")
 
@@ -39,32 +39,32 @@ class BackupOrder(Body):
     passphrase: str = Field(min_length=MIN_PASSPHRASE, max_length=1000)
 
 
-def health_of_parts(site: Site) -> dict[str, str | None]:
+def health_of_parts(services: Services) -> dict[str, str | None]:
     parts: dict[str, str | None] = {"gallery": None}
     try:
-        site.gallery.revision()
+        services.gallery.revision()
     except FacelatchError as error:
         parts["gallery"] = str(error)
-    if not site.has_door:
+    if not services.has_door:
         return parts
     try:
-        return site.door.state.get().health | ({} if parts["gallery"] is None else parts)
+        return services.door.state.get().health | ({} if parts["gallery"] is None else parts)
     except FacelatchError as error:
         return parts | {"door": str(error)}
 
 
 @router.get("/health", openapi_extra=needs("viewer"))
-def health(site: TheSite) -> Health:
-    parts = health_of_parts(site)
-    people, templates = (None, None) if parts.get("gallery") else site.counts.get()
-    free, bundle = shutil.disk_usage(site.gallery.folder).free, site.bundle.manifest.name
-    return Health(not any(parts.values()), parts, VERSION, bundle, people, templates, free, site.started_at)
+def health(services: TheServices) -> Health:
+    parts = health_of_parts(services)
+    people, templates = (None, None) if parts.get("gallery") else services.counts.get()
+    free, bundle = shutil.disk_usage(services.gallery.folder).free, services.bundle.manifest.name
+    return Health(not any(parts.values()), parts, VERSION, bundle, people, templates, free, services.started_at)
 
 
 @router.get("/health/latency", openapi_extra=needs("viewer"))
-async def latency(site: TheSite) -> list[Sample]:
+async def latency(services: TheServices) -> list[Sample]:
     """The door's timings, sampled every five seconds for the last hour. Empty without a door."""
-    return list(site.history)
+    return list(services.history)
 
 
 @router.post(
@@ -73,13 +73,13 @@ async def latency(site: TheSite) -> list[Sample]:
     responses={200: {"content": {"application/zip": {}}}},
     openapi_extra=needs("administrator", "bulk"),
 )
-def backup(order: BackupOrder, request: Request, site: TheSite, caller: TheCaller) -> FileResponse:
+def backup(order: BackupOrder, request: Request, services: TheServices, caller: TheCaller) -> FileResponse:
     """The gallery, the audit log and the accounts, for `facelatch gallery restore`."""
-    site.workspace.check_room(2 * sum(path.stat().st_size for path in site.gallery.folder.glob("*.db")))
-    folder = site.workspace.new_folder()
+    services.workspace.check_room(2 * sum(path.stat().st_size for path in services.gallery.folder.glob("*.db")))
+    folder = services.workspace.new_folder()
     request.state.held.callback(shutil.rmtree, folder, ignore_errors=True)
     path = folder / f"facelatch-{utc_now():%Y%m%d-%H%M}.zip"
-    with Gallery.open(site.gallery.folder, key_file=site.key_file) as gallery:
+    with Gallery.open(services.gallery.folder, key_file=services.key_file) as gallery:
         gallery.actor = caller.actor
         back_up(gallery, path, order.passphrase)
     return FileResponse(path, media_type="application/zip", filename=path.name)

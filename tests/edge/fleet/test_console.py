@@ -10,8 +10,8 @@ from edge.fleet.companion import Vitals
 from edge.gallery.records import Person
 from edge.terminal.audit import AuditLog
 from edge.terminal.events import Event
-from edge.web.setup import Setup
-from edge.web.site import Site
+from edge.web.services import Services
+from edge.web.settings import ServerSettings
 from tests.edge.fleet.rig import STARTER_MAP, face, until
 from tests.edge.web.conftest import Web
 from tests.edge.web.support import running
@@ -42,8 +42,10 @@ def fleet(new_fleet, bundle):
 
 
 def test_the_routes_and_their_roles(fleet):
-    with closing(Site(Setup(gallery=str(fleet.host.folder), key_file=str(fleet.host.key_file), backend="cpu"))) as site:
-        web = Web(site)
+    with closing(
+        Services(ServerSettings(gallery=str(fleet.host.folder), key_file=str(fleet.host.key_file), backend="cpu"))
+    ) as services:
+        web = Web(services)
         viewer, operator = web.client("viewer"), web.client("operator")
         assert web.client().get("/api/fleet").status_code == 401
         shown = viewer.get("/api/fleet").json()

@@ -12,10 +12,10 @@ from edge.terminal.config import TerminalConfig
 from edge.terminal.loop import Terminal
 from edge.web import accounts
 from edge.web.app import create_app
-from edge.web.door import RemoteDoor
-from edge.web.link import answer_until_closed
-from edge.web.setup import Setup
-from edge.web.site import Site
+from edge.web.door_client import DoorClient
+from edge.web.door_link import answer_until_closed
+from edge.web.services import Services
+from edge.web.settings import ServerSettings
 from tests.edge.terminal.loop.doorway import EMPTY, FakeTime, ScriptedCamera
 from tests.edge.web.support import PASSWORD, jpeg
 
@@ -23,12 +23,12 @@ from tests.edge.web.support import PASSWORD, jpeg
 class Web:
     """The application in this process, and clients of it."""
 
-    def __init__(self, site):
-        self.site, self.app = site, create_app(site)
+    def __init__(self, services):
+        self.services, self.app = services, create_app(services)
         self.admin = self.client("administrator")
 
     def client(self, role=None, address="127.0.0.1"):
-        secret = role and self.site.accounts.add_token(f"test {role}", role, "test")[1]
+        secret = role and self.services.accounts.add_token(f"test {role}", role, "test")[1]
         headers = {"Authorization": f"Bearer {secret}"} if role else {}
         return TestClient(self.app, "http://localhost", headers=headers, client=(address, 1))
 
@@ -53,8 +53,8 @@ def quick_hashes(monkeypatch):
 
 @pytest.fixture
 def web(tmp_path, quick_hashes):
-    with closing(Site(Setup(gallery=str(tmp_path / "gallery"), backend="cpu"))) as site:
-        yield Web(site)
+    with closing(Services(ServerSettings(gallery=str(tmp_path / "gallery"), backend="cpu"))) as services:
+        yield Web(services)
 
 
 @pytest.fixture
@@ -80,8 +80,10 @@ def door(tmp_path, bundle, quick_hashes):
             thread.start()
             stack.callback(thread.join)
             stack.callback(end.close)
-        site = stack.enter_context(closing(Site(Setup(gallery=str(folder), backend="cpu"), RemoteDoor(*theirs))))
-        web = Web(site)
+        services = stack.enter_context(
+            closing(Services(ServerSettings(gallery=str(folder), backend="cpu"), DoorClient(*theirs)))
+        )
+        web = Web(services)
         web.picture, web.terminal, web.lines = EMPTY, terminal, theirs
         loop = threading.Thread(target=terminal.run)
         loop.start()

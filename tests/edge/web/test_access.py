@@ -34,7 +34,7 @@ ROUTES = {tuple(route.split()): role for role, routes in LEAST_ROLES.items() for
 
 @pytest.fixture
 def ada(web):
-    web.site.accounts.add("ada", "administrator", PASSWORD, "test")
+    web.services.accounts.add("ada", "administrator", PASSWORD, "test")
     return web.log_in("ada")
 
 
@@ -67,7 +67,7 @@ def test_the_set_up_token_works_once(web):
     def set_up(token, password=PASSWORD):
         return web.client().post("/api/setup", json={"token": token, "name": "Ada", "password": password}).status_code
 
-    replaced, token = web.site.accounts.invite(), web.site.accounts.invite()
+    replaced, token = web.services.accounts.invite(), web.services.accounts.invite()
     assert [set_up(""), set_up(replaced), set_up(token, "short"), set_up(token), set_up(token)] == [
         403,
         403,
@@ -77,7 +77,7 @@ def test_the_set_up_token_works_once(web):
     ]
     assert web.log_in("ADA ").get("/api/session").json()["role"] == "administrator"
     with pytest.raises(WebError, match="set up already"):
-        web.site.accounts.invite()
+        web.services.accounts.invite()
 
 
 def test_a_session_changes_nothing_without_its_csrf_token(web, ada):
@@ -117,7 +117,7 @@ def test_the_command_line_lets_a_locked_out_administrator_back_in(web, ada, face
         attempt(web, address=f"127.0.1.{number}")
     assert attempt(web, password=PASSWORD).status_code == 429
     typed = "a brand new password\n" * 2
-    assert facelatch("web", "reset-admin", "ada", "--gallery", web.site.gallery.folder, input=typed).exit_code == 0
+    assert facelatch("web", "reset-admin", "ada", "--gallery", web.services.gallery.folder, input=typed).exit_code == 0
     assert ada.get("/api/people").status_code == 401
     assert attempt(web, password="a brand new password").status_code == 200
 
@@ -174,7 +174,7 @@ def test_without_the_log_access_is_taken_but_not_given(web, monkeypatch):
     def fail(_):
         raise AuditError("the disk is full")
 
-    monkeypatch.setattr(web.site.audit, "append", fail)
+    monkeypatch.setattr(web.services.audit, "append", fail)
     assert web.admin.post("/api/tokens", json={"name": "new", "role": "viewer"}).status_code == 503
     (own,) = web.admin.get("/api/tokens").json()
     web.admin.delete(f"/api/tokens/{own['id']}")
@@ -182,7 +182,7 @@ def test_without_the_log_access_is_taken_but_not_given(web, monkeypatch):
 
 
 def test_no_secret_is_stored(web, ada):
-    stored = b"".join(path.read_bytes() for path in web.site.gallery.folder.glob("web.db*"))
+    stored = b"".join(path.read_bytes() for path in web.services.gallery.folder.glob("web.db*"))
     assert b"$argon2id$" in stored
     for secret in (PASSWORD, ada.cookies[guard.COOKIE], web.admin.headers["Authorization"].split()[1]):
         assert secret.encode() not in stored
@@ -207,10 +207,10 @@ def test_bodies_are_limited_and_never_quoted(web):
     assert refused.json() == {"detail": "name: Field required"}
 
 
-def test_a_full_lane_refuses_and_leaves_the_others_open(web):
-    web.app.state.places_taken["faces"] = guard.PLACES["faces"]
+def test_a_full_pool_refuses_and_leaves_the_others_open(web):
+    web.app.state.in_progress["faces"] = guard.POOL_SIZES["faces"]
     busy = web.admin.post("/api/identify", files={"photo": b"x"})
     assert (busy.status_code, busy.headers["Retry-After"]) == (503, "1")
     assert web.admin.get("/api/people").status_code == 200
     assert web.admin.get("/api/people/nobody").status_code == 404
-    assert +web.app.state.places_taken == {"faces": guard.PLACES["faces"]}
+    assert +web.app.state.in_progress == {"faces": guard.POOL_SIZES["faces"]}

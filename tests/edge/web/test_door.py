@@ -7,9 +7,9 @@ import pytest
 
 from edge.vision.pictures import load_picture
 from edge.vision.quality import Quality
-from edge.web import door as remote
+from edge.web import door_client as remote
+from edge.web.door_link import Observation, SeenFace, answer_until_closed
 from edge.web.errors import WebError
-from edge.web.link import SeenFace, Sight, answer_until_closed
 from edge.web.live import aiming_hints
 from tests.edge.terminal.loop.doorway import EMPTY
 from tests.edge.web.support import EILEEN, at_the_door, eventually
@@ -61,7 +61,7 @@ def test_a_dead_camera_shows_no_stale_picture(door):
 def test_an_unlock_that_was_given_up_never_happens_but_a_lockdown_does(door, monkeypatch):
     monkeypatch.setattr(remote, "PATIENCE_S", -0.5)
     ours, theirs = multiprocessing.Pipe()
-    stalled = remote.RemoteDoor(theirs, theirs)
+    stalled = remote.DoorClient(theirs, theirs)
     for action in ("unlock", "lockdown"):
         with pytest.raises(WebError, match="does not answer"):
             stalled.command(action, "test")
@@ -75,7 +75,7 @@ def test_an_unlock_that_was_given_up_never_happens_but_a_lockdown_does(door, mon
 
 def test_clients_share_one_question():
     asked = []
-    recent = remote.Recent(lambda: asked.append(1) or len(asked), fresh_s=1000)
+    recent = remote.Cached(lambda: asked.append(1) or len(asked), fresh_s=1000)
     assert [recent.get() for _ in range(20)] == [1] * 20
     recent.forget()
     assert recent.get() == 2
@@ -95,5 +95,5 @@ def test_clients_share_one_question():
 )
 def test_aiming_hints(box, changes, hint):
     quality = replace(Quality(50, 0.55, 130, 40, 0, 0, 0, 0.9), **changes)
-    sight = Sight(0, 480, 640, (0.1, 0, 0.9, 1), 0.12, [SeenFace(box, [], True)], 0, quality, None)
-    assert [hint in given for given in aiming_hints(sight, 150)] == ([True] if hint else [])
+    observation = Observation(0, 480, 640, (0.1, 0, 0.9, 1), 0.12, [SeenFace(box, [], True)], 0, quality, None)
+    assert [hint in given for given in aiming_hints(observation, 150)] == ([True] if hint else [])

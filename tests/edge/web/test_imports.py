@@ -25,10 +25,10 @@ def test_a_dry_run_then_the_real_one(web, private_home):
     upload = Upload(web, {f"{EILEEN}/a.jpg": jpeg(EILEEN), f"{GRACE}/a.jpg": jpeg(GRACE, "mask")})
     tried = upload.run(dry_run=True)
     assert [(one["source"], one["reason"]) for one in tried] == [(EILEEN, None), (GRACE, "occluded")]
-    assert (upload.progress["stage"], web.site.gallery.count()) == ("tried", 0)
+    assert (upload.progress["stage"], web.services.gallery.count()) == ("tried", 0)
     upload.put(f"{GRACE}/a.jpg", jpeg(GRACE))
     upload.run(dry_run=False)
-    assert (upload.progress["people"], upload.progress["files"], web.site.gallery.count()) == ({"added": 2}, 2, 2)
+    assert (upload.progress["people"], upload.progress["files"], web.services.gallery.count()) == ({"added": 2}, 2, 2)
     assert web.events(reason="person_added")[0]["details"]["actor"].startswith("token:")
     assert not list(private_home.rglob("*.jpg"))
     assert upload.put("late.jpg").status_code == 409
@@ -79,13 +79,13 @@ def test_uploads_are_bounded_and_swept_away(web, private_home, monkeypatch):
     workspace.Workspace().close()
     assert not left.exists() and list(private_home.rglob("a.jpg"))
     monkeypatch.setattr(imports, "IDLE_S", -1)
-    web.site.imports.drop_idle()
+    web.services.imports.drop_idle()
     assert web.admin.get(upload.path).status_code == 404
     assert not list(private_home.rglob("a.jpg"))
 
 
 def test_a_file_that_is_cut_off_is_not_kept(web, private_home):
-    one = web.site.imports.create()
+    one = web.services.imports.create()
     with pytest.raises(ConnectionError), one.receiving("a.jpg", 10) as file:
         file.write(b"half")
         raise ConnectionError

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from edge.gallery.backup import restore
 from edge.gallery.records import Person, utc_now
 from edge.system.clock import Clock
-from edge.web.site import Site
+from edge.web.services import Services
 from tests.edge.web.support import AWKWARD_NAMES, EILEEN, GRACE, PASSWORD, jpeg
 
 
@@ -26,7 +26,7 @@ def identify(web, photo):
 
 def test_identification_is_the_command_lines(web, eileen, facelatch, tmp_path):
     (tmp_path / "masked.jpg").write_bytes(jpeg(EILEEN, "mask"))
-    printed = facelatch("identify", tmp_path / "masked.jpg", "--gallery", web.site.gallery.folder, "--json").stdout
+    printed = facelatch("identify", tmp_path / "masked.jpg", "--gallery", web.services.gallery.folder, "--json").stdout
     face = identify(web, jpeg(EILEEN, "mask"))
     assert len(face.pop("outlines")) == len(face["occluded_blocks"]) >= 3
     assert face == json.loads(printed)["faces"][0]
@@ -63,7 +63,7 @@ def test_each_refusal_has_its_reason(web, eileen):
     assert "not a date" in web.enrol(GRACE, valid_until="soon").json()["detail"]
     assert "at least one photo" in web.admin.post("/api/people", data={"name": GRACE}).json()["detail"]
     assert web.enrol(GRACE, dry_run=True).json()["status"] == "added"
-    assert web.site.gallery.count() == 1
+    assert web.services.gallery.count() == 1
     assert web.enrol(GRACE, jpeg(GRACE, "mask"), allow_occluded="a dressing").status_code == 201
     assert "a dressing" in web.events(reason="person_added")[0]["details"]["note"]
 
@@ -101,9 +101,9 @@ def test_templates_belong_to_their_person(web, eileen):
 
 
 def test_search_and_paging(web):
-    with web.site.gallery.transaction():
+    with web.services.gallery.transaction():
         for number in range(120):
-            web.site.gallery.add_person(Person(name=f"Ñúñez {number:03}", groups=("odd",) * (number % 2)))
+            web.services.gallery.add_person(Person(name=f"Ñúñez {number:03}", groups=("odd",) * (number % 2)))
     page = web.admin.get("/api/people", params={"q": "nunez", "group": "odd", "offset": 50}).json()
     assert (page["total"], len(page["people"]), page["people"][0]["name"]) == (60, 10, "Ñúñez 101")
     seen, where = [], {"reason": "person_added"}
@@ -126,7 +126,7 @@ def test_schedules(web, eileen):
 
 def test_awkward_names_stay_text(web):
     for name in AWKWARD_NAMES:
-        web.site.gallery.add_person(Person(name=name))
+        web.services.gallery.add_person(Person(name=name))
         assert web.admin.get("/api/people", params={"q": name}).json()["people"][0]["name"] == name
     exported = web.admin.get("/api/events/export", params={"reason": "person_added"}).content.decode("utf-8-sig")
     names = [row["name"] for row in csv.DictReader(io.StringIO(exported))]
@@ -138,14 +138,14 @@ def test_awkward_names_stay_text(web):
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(field=st.sampled_from(["name", "card", "schedule", "valid_from", "consent_given", "note"]), data=st.data())
 def test_any_text_is_stored_or_refused(web, field, data):
-    person = web.site.gallery.add_person(Person(name="Somebody"))
+    person = web.services.gallery.add_person(Person(name="Somebody"))
     text = data.draw(
         st.text(st.characters(codec=None))
         | st.from_regex(r"[09]{3}[19]-(01-01|12-31)(T23:59[+-]23:59)?", fullmatch=True)
     )
     headers = {"Content-Type": "application/json"}
     reply = web.admin.patch(f"/api/people/{person.id}", content=json.dumps({field: text}), headers=headers)
-    assert reply.is_success or (reply.status_code in (409, 422) and web.site.gallery.person(person.id) == person)
+    assert reply.is_success or (reply.status_code in (409, 422) and web.services.gallery.person(person.id) == person)
 
 
 def test_the_stream_resumes_where_it_stopped(web, eileen):
@@ -168,7 +168,7 @@ def test_a_backup_restores_people_and_accounts_and_leaves_nothing_behind(web, ei
 
 def test_a_lost_gallery_is_unhealthy(web):
     assert web.client().get("/healthz").json() == {"healthy": True}
-    (web.site.gallery.folder / "gallery.db").unlink()
+    (web.services.gallery.folder / "gallery.db").unlink()
     reply = web.client().get("/healthz")
     assert (reply.status_code, reply.json()) == (503, {"healthy": False})
     assert "deleted" in web.admin.get("/api/health").json()["parts"]["gallery"]
@@ -176,8 +176,8 @@ def test_a_lost_gallery_is_unhealthy(web):
 
 def test_retention_is_applied_only_under_a_trusted_clock(web, monkeypatch):
     monkeypatch.setattr(Clock, "doubt", lambda _: "not set yet")
-    web.site.gallery.add_person(Person(name="Leaver", retain_until=utc_now()))
+    web.services.gallery.add_person(Person(name="Leaver", retain_until=utc_now()))
     for doubt, people in (("it has jumped", 1), (None, 0)):
         monkeypatch.setattr(Clock, "doubt", lambda _, doubt=doubt: doubt)
-        Site(web.site.setup).close()  # which does its chores once
-        assert web.site.gallery.count() == people
+        Services(web.services.settings).close()  # which does its chores once
+        assert web.services.gallery.count() == people

@@ -13,7 +13,7 @@ import httpx2
 import pytest
 
 from edge.gallery.store import Gallery
-from edge.web.guard import PLACES
+from edge.web.guard import POOL_SIZES
 from tests.edge.web.support import EILEEN, PASSWORD, door_config, eventually, jpeg, running, write_visits
 
 
@@ -67,7 +67,7 @@ def test_overload_is_refused_and_a_revoked_stream_ends(tmp_path, client_of):
         photo = {"photo": jpeg(EILEEN)}
         with ThreadPoolExecutor(20) as pool:
             statuses = list(pool.map(lambda _: admin.post("/api/identify", files=photo).status_code, range(20)))
-        assert set(statuses) == {200, 503} and statuses.count(200) >= PLACES["faces"]
+        assert set(statuses) == {200, 503} and statuses.count(200) >= POOL_SIZES["faces"]
         with client_of(server, "viewer") as viewer, viewer.stream("GET", "/api/events/stream") as stream:
             lines = stream.iter_lines()
             admin.post("/api/tokens", json={"name": "seen", "role": "screen"})

@@ -1,4 +1,4 @@
-"""The process that `beside` starts. Its arguments are three descriptors, and its first line of input a `Setup`."""
+"""The process that `launcher` starts. Its arguments are three descriptors, and its input is its settings."""
 
 import json
 import os
@@ -21,14 +21,14 @@ def main() -> None:
     import msgspec
 
     from edge.errors import FacelatchError
-    from edge.web.door import RemoteDoor
+    from edge.web.door_client import DoorClient
     from edge.web.server import serve
-    from edge.web.setup import Setup
+    from edge.web.settings import ServerSettings
 
     listener, questions, commands = map(int, sys.argv[1:])
-    door = RemoteDoor(Connection(questions), Connection(commands))
+    door = DoorClient(Connection(questions), Connection(commands))
     try:
-        serve(msgspec.convert(settings, Setup), socket.socket(fileno=listener), door)
+        serve(msgspec.convert(settings, ServerSettings), socket.socket(fileno=listener), door)
     except FacelatchError as error:
         sys.exit(f"Error in the web server: {error}")
 

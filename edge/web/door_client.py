@@ -13,8 +13,8 @@ import numpy as np
 
 from edge.cameras.base import Camera, Frame, Image
 from edge.terminal.doors.records import Action, DoorError
+from edge.web.door_link import Answer, Ask, DoorState, Observation, Question
 from edge.web.errors import WebError
-from edge.web.link import Answer, Ask, DoorState, Question, Sight
 
 PATIENCE_S = 2.0
 FRESH_S = 0.1
@@ -22,7 +22,7 @@ FRESH_S = 0.1
 Value = TypeVar("Value")
 
 
-class Recent(Generic[Value]):
+class Cached(Generic[Value]):
     """A value that is made at most once in `fresh_s`, and shared. A failure is shared too."""
 
     def __init__(self, make: Callable[[], Value], fresh_s: float = FRESH_S) -> None:
@@ -57,7 +57,7 @@ class _Line:
                 self._connection.send_bytes(msgspec.msgpack.encode(ask))
                 while self._connection.poll(max(ask.expires_at + 0.5 - time.monotonic(), 0)):
                     answer = msgspec.msgpack.decode(self._connection.recv_bytes(), type=Answer)
-                    pixels = self._connection.recv_bytes() if answer.sight else b""
+                    pixels = self._connection.recv_bytes() if answer.observation else b""
                     if answer.number != ask.number:  # to an ask that was given up
                         continue
                     if answer.refusal:
@@ -68,13 +68,13 @@ class _Line:
         raise WebError(503, "the door does not answer", retry_s=1)
 
 
-class RemoteDoor:
+class DoorClient:
     """Commands have a line of their own, so that a lockdown never queues behind pictures."""
 
     def __init__(self, questions: Connection, commands: Connection) -> None:
         self._questions, self._commands = _Line(questions), _Line(commands)
-        self.state = Recent(self._state)
-        self.sight = Recent(self._sight)
+        self.state = Cached(self._state)
+        self.observation = Cached(self._observation)
 
     def command(self, action: Action, actor: str) -> DoorState:
         state = self._commands.ask(action, actor)[0].state
@@ -90,11 +90,11 @@ class RemoteDoor:
         assert state is not None
         return state
 
-    def _sight(self) -> tuple[Sight, Image] | None:
-        answer, pixels = self._questions.ask("sight")
-        if (sight := answer.sight) is None:
+    def _observation(self) -> tuple[Observation, Image] | None:
+        answer, pixels = self._questions.ask("observation")
+        if (observation := answer.observation) is None:
             return None
-        return sight, np.frombuffer(pixels, np.uint8).reshape(sight.height, sight.width, 3)
+        return observation, np.frombuffer(pixels, np.uint8).reshape(observation.height, observation.width, 3)
 
 
 class DoorCamera(Camera):
@@ -102,13 +102,13 @@ class DoorCamera(Camera):
 
     live, name, ended, fault = True, "the door's camera", False, None
 
-    def __init__(self, door: RemoteDoor) -> None:
+    def __init__(self, door: DoorClient) -> None:
         self._door, self._last = door, -1
 
     def read(self, timeout: float | None = None) -> Frame | None:
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         while time.monotonic() < deadline:
-            if (seen := self._door.sight.get()) and seen[0].number != self._last:
+            if (seen := self._door.observation.get()) and seen[0].number != self._last:
                 self._last = seen[0].number
                 return Frame(seen[1], self._last, time.monotonic())
             time.sleep(FRESH_S)

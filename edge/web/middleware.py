@@ -29,7 +29,7 @@ def problem(status: int, detail: str, headers: dict[str, str] | None = None) -> 
     return Response(json.dumps({"detail": detail}), status, headers, "application/json")
 
 
-class Shield:
+class SecurityMiddleware:
     """It also lends each request `state.held`, an ExitStack that closes once the whole reply has been sent."""
 
     def __init__(self, app: ASGIApp, names: Iterable[str]) -> None:

@@ -22,7 +22,7 @@ from edge.vision.quality import Quality
 if TYPE_CHECKING:
     from edge.terminal.loop import Snapshot, Terminal
 
-Question = Literal["state", "timings", "sight"]
+Question = Literal["state", "timings", "observation"]
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ class SeenFace:
 
 
 @dataclass(frozen=True)
-class Sight:
+class Observation:
     """The frame's bytes follow it."""
 
     number: int
@@ -71,7 +71,7 @@ class Answer(msgspec.Struct):
     refusal: str | None = None
     state: DoorState | None = None
     timings: dict[str, dict[str, float]] = {}
-    sight: Sight | None = None
+    observation: Observation | None = None
 
 
 _encode = msgspec.msgpack.Encoder(enc_hook=lambda scalar: scalar.item()).encode  # NumPy's scalars
@@ -81,7 +81,7 @@ def answer_until_closed(connection: Connection, terminal: "Terminal") -> None:
     with connection, suppress(EOFError, OSError):
         while True:
             ask = msgspec.msgpack.decode(connection.recv_bytes(), type=Ask)
-            snapshot = terminal.snapshot() if ask.what == "sight" else None
+            snapshot = terminal.snapshot() if ask.what == "observation" else None
             try:
                 answer = _answer(ask, terminal, snapshot)
             except Exception as error:  # the link must outlast one failure
@@ -89,13 +89,13 @@ def answer_until_closed(connection: Connection, terminal: "Terminal") -> None:
                     log.exception("cannot answer the web server")
                 answer = Answer(ask.number, refusal=str(error) or type(error).__name__)
             connection.send_bytes(_encode(answer))
-            if snapshot and answer.sight:
+            if snapshot and answer.observation:
                 connection.send_bytes(np.ravel(snapshot.frame.image).data)
 
 
 def _answer(ask: Ask, terminal: "Terminal", snapshot: "Snapshot | None") -> Answer:
-    if ask.what == "sight":
-        return Answer(ask.number, sight=_sight(terminal, snapshot) if snapshot else None)
+    if ask.what == "observation":
+        return Answer(ask.number, observation=_observation(terminal, snapshot) if snapshot else None)
     if ask.what == "timings":
         return Answer(ask.number, timings=terminal.metrics.latencies())
     if ask.what != "state":
@@ -107,8 +107,8 @@ def _answer(ask: Ask, terminal: "Terminal", snapshot: "Snapshot | None") -> Answ
     return Answer(ask.number, state=DoorState(*facts, terminal.status(), terminal.screen(), terminal.health()))
 
 
-def _sight(terminal: "Terminal", snapshot: "Snapshot") -> Sight:
+def _observation(terminal: "Terminal", snapshot: "Snapshot") -> Observation:
     visit, (height, width) = terminal.config.visit, snapshot.frame.image.shape[:2]
     faces = [SeenFace(face.box.tolist(), face.landmarks.tolist(), face is snapshot.visitor) for face in snapshot.faces]
     findings = (snapshot.pattern, snapshot.quality, snapshot.verdict)
-    return Sight(snapshot.frame.number, height, width, visit.zone, visit.min_face, faces, *findings)
+    return Observation(snapshot.frame.number, height, width, visit.zone, visit.min_face, faces, *findings)

@@ -1,0 +1,144 @@
+"""Everything that the routes work on, and its one owner."""
+
+import logging
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+from edge.bundle import Bundle
+from edge.enrolment import Enroller, open_enroller
+from edge.errors import FacelatchError
+from edge.gallery.store import Gallery
+from edge.recognizer import Recognizer
+from edge.system.clock import Clock
+from edge.terminal.audit import AuditLog
+from edge.terminal.events import utc_now
+from edge.web.accounts import Accounts
+from edge.web.door_client import Cached, DoorClient
+from edge.web.errors import WebError
+from edge.web.imports import Imports
+from edge.web.live import live_view
+from edge.web.settings import ServerSettings
+from edge.web.workspace import Workspace
+
+SAMPLE_S = 5.0
+SAMPLES = 720
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Percentiles:
+    """Of the latest 1,000 timings, in milliseconds."""
+
+    p50: float
+    p99: float
+    max: float
+
+
+@dataclass(frozen=True)
+class Sample:
+    time: datetime
+    frame: Percentiles | None
+    decision: Percentiles | None
+
+
+class Services:
+    def __init__(self, settings: ServerSettings, door: DoorClient | None = None) -> None:
+        self.settings, self._door, self.has_door = settings, door, door is not None
+        self.bundle = Bundle(settings.bundle)
+        self.key_file = Path(settings.key_file) if settings.key_file else None
+        self.started_at, self.closing = utc_now(), threading.Event()
+        self.history: deque[Sample] = deque(maxlen=SAMPLES)
+        self.password_turn = threading.Lock()  # each hash takes 64 MiB, and attempts are counted in order
+        self._faces_turn, self._loading = threading.Lock(), threading.Lock()
+        self._recognizer: Recognizer | None = None
+        self._enroller: Enroller | None = None
+        with ExitStack() as resources:
+            space = self.bundle.manifest.feature_space
+            self.gallery = Gallery.open_or_create(Path(settings.gallery), space, key_file=self.key_file)
+            resources.enter_context(self.gallery)
+            self.audit = resources.enter_context(AuditLog(self.gallery))
+            last = self.audit.last()
+            self._clock = Clock(last.event.time if last else None)
+            self.accounts = resources.enter_context(closing(Accounts(self.audit)))
+            self.workspace = resources.enter_context(closing(Workspace()))
+            self._networks = resources.enter_context(ExitStack())
+            self.imports = resources.enter_context(closing(Imports(self.workspace, self.enroller)))
+            self.live = Cached(lambda: live_view(self.door.observation.get(), self.gallery, self.bundle))
+            self.counts = Cached(lambda: (self.gallery.count(), self.gallery.template_count()), 1.0)
+            self._resources = resources.pop_all()
+        self._chores = threading.Thread(target=self._do_chores, name="web chores", daemon=True)
+        self._chores.start()
+
+    @property
+    def door(self) -> DoorClient:
+        if self._door is None:
+            raise WebError(409, "this server has no door; that needs `facelatch run` with a [web] section or --port")
+        return self._door
+
+    @contextmanager
+    def recognizer(self) -> Iterator[Recognizer]:
+        """Not the door's. It loads on first use. The turn covers decoding, so one picture is in memory at a time."""
+        with self._faces_turn:
+            if self._recognizer is None:
+                settings = self.settings
+                recognizer = Recognizer(
+                    settings.gallery,
+                    bundle=settings.bundle,
+                    backend=settings.backend,
+                    key_file=self.key_file,
+                    false_accept_rate=settings.false_accept_rate,
+                    threads=1,
+                )
+                self._recognizer = self._networks.enter_context(recognizer)
+            self._recognizer.index.refresh()
+            yield self._recognizer
+
+    def enroller(self) -> Enroller:
+        with self._loading:
+            if self._enroller is None:
+                settings = self.settings
+                self._enroller = self._networks.enter_context(
+                    open_enroller(
+                        settings.gallery,
+                        bundle=settings.bundle,
+                        backend=settings.backend,
+                        key_file=self.key_file,
+                        threads=1,
+                    )
+                )
+            return self._enroller
+
+    def close(self) -> None:
+        self.closing.set()
+        self._chores.join()
+        self._resources.close()
+
+    def _do_chores(self) -> None:
+        _attempt(lambda: self.gallery.search(limit=1))  # reads every name now, not during the first search
+        while True:
+            _attempt(self.imports.drop_idle)
+            _attempt(self._sample if self.has_door else self._purge)
+            if self.closing.wait(SAMPLE_S):
+                return
+
+    def _purge(self) -> None:
+        """Beside a door, the terminal does this. A clock that has leapt ahead would erase everybody."""
+        if self._clock.doubt() is None:
+            self.gallery.purge_due(self._clock.now())
+
+    def _sample(self) -> None:
+        timings = {name: Percentiles(**figures) for name, figures in self.door.timings().items()}
+        self.history.append(Sample(utc_now(), timings.get("frame"), timings.get("decision")))
+
+
+def _attempt(chore: Callable[[], object]) -> None:
+    try:
+        chore()
+    except (FacelatchError, OSError) as error:
+        log.debug("a chore failed: %s", error)  # the health page and the routes report the same fault
