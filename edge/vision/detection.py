@@ -17,7 +17,7 @@ from edge.vision.decoders import DECODERS
 MAX_CANDIDATES = 512
 MAX_OVERLAP = 0.4  # of the smaller box
 MAX_DRIFT = 20  # aligned pixels: a close look that lands further off has found something else
-_MIRRORED_ORDER = [1, 0, 2, 4, 3]
+MIRRORED_ORDER = [1, 0, 2, 4, 3]
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +84,7 @@ class Detector:
         rows = self._read(picture, aligned_view(picture, landmarks, shape)._replace(mirrored=mirrored), shape)
         points = rows[rows[:, 0] >= min_score, 5:].reshape(-1, 5, 2) - 0.5 - margin
         if mirrored:
-            points = points[:, _MIRRORED_ORDER] * (-1, 1) + (CROP - 1, 0)
+            points = points[:, MIRRORED_ORDER] * (-1, 1) + (CROP - 1, 0)
         drift = np.linalg.norm(points - TEMPLATE, axis=2).mean(1)
         if not (drift < MAX_DRIFT).any():
             return None

@@ -12,6 +12,7 @@ from export.occluders.library import Split, read_cutouts, read_scenes
 from export.occluders.shapes import SIZE
 
 KINDS = ("mask", "scarf", "sunglasses", "object", "side")
+HEADWEAR = ("cap", "headscarf")  # these lie outside the nine blocks
 
 
 class Occluders:
@@ -55,7 +56,19 @@ class Occluders:
         if kind == "object" and self._use_cutout("object", rng):
             return self._place("object", rng, (u(25, 87), u(50, 102)), (u(42, 80), u(42, 80)), u(-60, 60))
         outline = {"mask": shapes.mask, "scarf": shapes.scarf, "object": shapes.blob, "side": shapes.side}[kind]
-        return _layer(surfaces.cloth(rng, self._textures), outline(rng), rng)
+        colours, alpha = surfaces.cloth(rng, self._textures), outline(rng)
+        if kind == "mask" and rng.random() < 0.6:
+            colours, alpha = colours * surfaces.pleats(rng)[..., None], shapes.straps(alpha, rng)
+        return _layer(colours, alpha, rng)
+
+    def headwear(self, kind: str, rng: Generator) -> np.ndarray:
+        """One of HEADWEAR as an RGBA layer, with the shadow that it throws on the face."""
+        alpha = {"cap": shapes.cap, "headscarf": shapes.headscarf}[kind](rng)
+        reach = rng.uniform(2, 12 if kind == "cap" else 4)
+        below = cv2.warpAffine(alpha, np.array([[1, 0, 0], [0, 1, reach]]), (SIZE, SIZE))
+        shadow = cv2.GaussianBlur(below, (0, 0), reach / 2) * rng.uniform(0, 0.48)  # too faint to count as cover
+        colours = surfaces.cloth(rng, self._textures) * (alpha[..., None] / np.float32(255))
+        return _layer(colours, np.maximum(alpha, shadow), rng)
 
     def spectacles(self, rng: Generator) -> np.ndarray:
         """Clear glasses, some faintly tinted or reflecting, as an RGBA layer. They are not occlusion."""

@@ -62,6 +62,35 @@ def frame(lens_alpha: np.ndarray, rng: Generator) -> np.ndarray:
     return cv2.subtract(cv2.line(alpha, *ends, (255,), thickness, cv2.LINE_AA), lens_alpha)
 
 
+def cap(rng: Generator) -> np.ndarray:
+    """A cap, a hat or a helmet: from high on the forehead down to the eyebrows, with its edge arched or drooping."""
+    across = np.linspace(-20, 132, 9)
+    offset = (across - 56 - rng.normal(0, 6)) / 56
+    edge = rng.uniform(18, 46) + rng.uniform(-8, 16) * offset**2 + rng.normal(0, 2) * offset
+    dome = np.zeros((SIZE, SIZE), np.uint8)
+    cv2.ellipse(dome, (56, 50), (int(rng.uniform(46, 72)), 70), 0, 0, 360, (255,), -1, cv2.LINE_AA)
+    return np.minimum(fill(rounded([*zip(across, edge, strict=True), (132, -40), (-20, -40)])), dome)
+
+
+def headscarf(rng: Generator) -> np.ndarray:
+    """Everything but an opening for the face."""
+    u, turn = rng.uniform, rng.normal(0, 3)
+    top, half_width, chin = u(8, 36), u(33, 43), u(112, 126)
+    half = [(u(8, 24), top), (half_width, 48), (half_width, 84), (u(14, 24), chin)]
+    opening = [(56 + turn + x, y) for x, y in half] + [(56 + turn - x, y) for x, y in reversed(half)]
+    return 255 - fill(rounded(opening))
+
+
+def straps(mask_alpha: np.ndarray, rng: Generator) -> np.ndarray:
+    """A mask's outline with loops that run from its upper corners to the ears."""
+    rows, columns = np.nonzero(mask_alpha > 128)
+    alpha, ears = mask_alpha.copy(), int(rng.integers(48, 62))
+    for corner, outwards in (((rows + 2 * columns).argmin(), -12), ((rows - 2 * columns).argmin(), 12)):
+        start = int(columns[corner]), int(rows[corner])
+        cv2.line(alpha, start, (start[0] + outwards, ears), (255,), 1, cv2.LINE_AA)
+    return alpha
+
+
 def blob(rng: Generator) -> np.ndarray:
     angle = np.linspace(0, 2 * np.pi, rng.integers(4, 11), endpoint=False) + rng.uniform(0, np.pi)
     radius = rng.uniform(17, 36) * rng.uniform(0.7, 1.3, len(angle))

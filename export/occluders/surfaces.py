@@ -50,6 +50,16 @@ def cloth(rng: Generator, textures: Sequence[np.ndarray]) -> np.ndarray:
     return surface
 
 
+def pleats(rng: Generator) -> np.ndarray:
+    """Shading, near one, of a mask's sagging pleats, or of the seam down a moulded one."""
+    u = rng.uniform
+    across = _X - u(46, 66)
+    if rng.random() < 0.35:
+        return 1 + u(-0.14, 0.14) * np.tanh(across / u(0.7, 6)) - u(0, 0.2) * np.exp(-(across**2))
+    ramps = (_Y + across**2 * u(-0.004, 0.008) + waves(rng, 4, 4)) / u(7, 15) % 1
+    return 1 - u(0.04, 0.3) * ramps ** u(1, 4)
+
+
 def lens(rng: Generator, textures: Sequence[np.ndarray]) -> np.ndarray:
     """Mostly dark, sometimes mirrored, with a gradient and a reflection of the surroundings."""
     u = rng.uniform

@@ -42,6 +42,11 @@ class Camera:
             face = cv2.cvtColor(cv2.cvtColor(face, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
         elif tone:
             face = cv2.transform(face, (_LUMA + (np.eye(3) - _LUMA) * u(0.4, 1.3)) * u(0.86, 1.14, (3, 1)))
+        if rng.random() < 0.12:  # dim light: few grey levels, and the sensor's noise among them
+            (top, left), grain = rng.integers(size, size=2), u(0, 0.1)
+            face = cv2.addWeighted(
+                face, u(0.1, 0.4), self._noise[top : top + size, left : left + size], grain, -128 * grain
+            )
         if jpeg:
             packed = cv2.imencode(".jpg", face, [cv2.IMWRITE_JPEG_QUALITY, int(u(25, 85))])[1]
             face = np.asarray(cv2.imdecode(packed, cv2.IMREAD_COLOR))

@@ -1,4 +1,4 @@
-"""The starter's trunk and detector, and their weights on disk. Attribute names are the keys of its checkpoints."""
+"""Our trunk, detector and landmark network, and their weights on disk. Attribute names are checkpoints' keys."""
 
 import pickle
 from pathlib import Path
@@ -11,12 +11,14 @@ from onnx import numpy_helper
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from edge.vision.alignment import CROP
+from edge.vision.alignment import CROP, TEMPLATE
+from export.train.fcn import OcclusionNet
 from export.train.layers import Residual, conv
 from export.train.loop import TrainingError, export_onnx
 
 STARTER_WIDTH = 32
 _MAP_SIDE = CROP // 16
+_OFFSET_UNIT = 4  # pixels: about a detector's error, so that the head's outputs are near one
 
 
 class Halving(nn.Module):
@@ -75,6 +77,25 @@ class DetectorNet(nn.Module):
         return self.head(s8 + F.interpolate(self.from16(s16), scale_factor=2.0))
 
 
+class LandmarkNet(nn.Module):
+    """A roughly aligned face, RGB 112x112 in [-1, 1] -> its five landmarks, (5, 2), in its own pixels."""
+
+    template: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.features = nn.Sequential(
+            *(conv(3, 32, stride=4, size=6), conv(32, 48, 2), Residual(48), conv(48, 80, 2), Residual(80)),
+            *(conv(80, 96, 2), nn.Conv2d(96, 128, 4), nn.ReLU()),
+        )
+        self.head = nn.Conv2d(128, 10, 1)
+        self.register_buffer("template", torch.tensor(TEMPLATE, dtype=torch.float32))
+
+    def forward(self, image: Tensor) -> Tensor:
+        return self.template + _OFFSET_UNIT * self.head(self.features(image)).reshape(-1, 5, 2)
+
+
+_OUTPUTS = {TrunkNet: "embedding", DetectorNet: "cells", LandmarkNet: "landmarks", OcclusionNet: "logits"}
 Net = TypeVar("Net", TrunkNet, DetectorNet)
 
 
@@ -101,16 +122,16 @@ def read_as(kind: type[Net], path: Path) -> Net:
     return network
 
 
-def write_onnx(network: TrunkNet | DetectorNet, path: Path) -> None:
+def write_onnx(network: nn.Module, path: Path) -> None:
     """Kernels are rounded to float16, which halves a bundle. The starter's feature space depends on that rounding."""
-    partial, is_trunk = path.with_name(path.name + ".unrounded"), isinstance(network, TrunkNet)
-    export_onnx(network, (3, CROP, CROP) if is_trunk else (3, 256, 320), "embedding" if is_trunk else "cells", partial)
+    partial, any_size = path.with_name(path.name + ".unrounded"), isinstance(network, DetectorNet)
+    export_onnx(network, (3, 256, 320) if any_size else (3, CROP, CROP), _OUTPUTS[type(network)], partial)
     model = onnx.load(partial, "protobuf")
     for weight in model.graph.initializer:
-        if len(weight.dims) > 1:
+        if len(weight.dims) > 1 and weight.name != "template":
             rounded = numpy_helper.to_array(weight).astype(np.float16).astype(np.float32)
             weight.CopyFrom(numpy_helper.from_array(rounded, weight.name))
-    if not is_trunk:
+    if any_size:
         for port in (*model.graph.input, *model.graph.output):
             *_, height, width = port.type.tensor_type.shape.dim
             height.dim_param, width.dim_param = f"{port.name}_height", f"{port.name}_width"

@@ -9,17 +9,19 @@ from numpy.random import Generator
 from export.occluders import Occluders, paste
 from export.occluders.shapes import SIZE, fill
 from export.train.camera import Camera, crop_tightly, wobble
+from export.train.fcn import SIDE
+from export.train.outfits import Outfits
 
 # How often a sample starts from each sort of real face, and how often that face is then given a drawn occluder.
 _SORTS = {
     "clear": (0.32, 0.62),
-    "varied": (0.44, 0.5),
+    "varied": (0.6, 0.55),
     "hard": (0.05, 0.2),
     "harsh": (0.04, 0.5),
     "masked": (0.08, 0.1),
     "sunglasses": (0.07, 0.2),
 }
-_KINDS = {"mask": 0.29, "scarf": 0.22, "sunglasses": 0.28, "object": 0.16, "side": 0.05}
+_SHADOW_ALPHA = 128  # a layer that is fainter than this only shades the face
 
 
 class Samples:
@@ -33,12 +35,10 @@ class Samples:
         shares = np.array([_SORTS[sort][0] for sort in self._sorts])
         self._shares = shares / shares.sum()
         self._labels = {sort: partial_label(sort) for sort in self._sorts}
-        # Drawing takes as long as a training step on the result, so each layer is drawn once and varied cheaply.
-        self._layers = [occluders.draw(kind, rng) for kind in rng.choice(list(_KINDS), layers, p=[*_KINDS.values()])]
-        self._spectacles = [occluders.spectacles(rng) for _ in range(layers // 10 + 1)]
+        self._outfits = Outfits(occluders, rng, layers)
         self._camera = Camera(rng, layers // 20 + 1)
 
-    def batch(self, rng: Generator, count: int, side: int) -> tuple[np.ndarray, np.ndarray]:
+    def batch(self, rng: Generator, count: int, side: int = SIDE) -> tuple[np.ndarray, np.ndarray]:
         """Faces (N x 112 x 112 x 3), and their labels (N x side x side x 2: covered, known), all uint8."""
         faces, labels = zip(
             *(self._one(sort, rng) for sort in rng.choice(self._sorts, count, p=self._shares)), strict=True
@@ -49,12 +49,10 @@ class Samples:
 
     def _one(self, sort: str, rng: Generator) -> tuple[np.ndarray, np.ndarray]:
         face, label = self._faces[sort][int(rng.integers(len(self._faces[sort])))], self._labels[sort]
-        if sort != "sunglasses" and rng.random() < 0.12:
-            face = paste(face, vary(self._spectacles, face, rng))
-        if rng.random() < _SORTS[sort][1]:
-            for _ in range(2 if rng.random() < 0.12 else 1):
-                layer = vary(self._layers, face, rng)
-                face, alpha = paste(face, layer), cv2.extractChannel(layer, 3)
+        for layer, is_cover in self._outfits.choose(face, rng, _SORTS[sort][1], spectacles=sort != "sunglasses"):
+            face = paste(face, layer)
+            if is_cover:
+                alpha = cv2.threshold(cv2.extractChannel(layer, 3), _SHADOW_ALPHA, 255, cv2.THRESH_BINARY)[1]
                 label = cv2.max(label, cv2.merge([alpha, alpha]))
         matrix = wobble(rng, 0.04)
         face = cv2.warpAffine(face, matrix, (SIZE, SIZE), borderMode=cv2.BORDER_REPLICATE)
@@ -77,13 +75,3 @@ def partial_label(sort: str) -> np.ndarray:
         for eye in ((37, 53), (75, 53)):
             cv2.ellipse(covered, eye, (12, 9), 0, 0, 360, (255,), -1)
     return np.dstack([covered, covered | ~unknown])
-
-
-def vary(layers: Sequence[np.ndarray], face: np.ndarray, rng: Generator) -> np.ndarray:
-    """Any layer, moved a little and mostly lit about as brightly as the face."""
-    layer = layers[int(rng.integers(len(layers)))]
-    layer = cv2.warpAffine(layer, wobble(rng, 0.02), (SIZE, SIZE), borderMode=cv2.BORDER_REPLICATE)
-    # A dark face may be dark skin in good light, under a mask as white as any.
-    light = 1 if rng.random() < 0.35 else min(1.1, 0.3 + cv2.mean(face[40:100, 30:82])[0] / 200)
-    gain = light * rng.uniform(0.75, 1.1)
-    return cv2.transform(layer, np.diag([gain, gain, gain, 1]))

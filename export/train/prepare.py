@@ -13,7 +13,7 @@ from edge.enrolment.folders import PHOTO_SUFFIXES
 from edge.errors import PictureError
 from edge.progress import track
 from edge.vision.alignment import CROP, align
-from edge.vision.detection import Detection, Detector
+from edge.vision.detection import MIRRORED_ORDER, Detection, Detector
 from edge.vision.pictures import load_picture
 from export.graphs.networks import import_detector
 from export.graphs.surgery import float_graph
@@ -23,7 +23,6 @@ from export.train.photos import write_labels
 PHOTO_SIDE, SCENE_SIDE = 160, 256
 _NEAR, _FAR = (160, 160), (320, 320)
 _VIEWS = (96, False), (110, True), (128, False), (144, True)  # the longer side, and whether mirrored
-_MIRRORED_ORDER = [1, 0, 2, 4, 3]
 _JPEG_QUALITY = 92
 
 Prepared = tuple[np.ndarray, Detection | None]
@@ -59,7 +58,7 @@ def as_photo(picture: np.ndarray, detector: Detector) -> Prepared | None:
             return None
         box, points = faces[0].box, faces[0].landmarks
         boxes.append([width - box[0] - box[2], *box[1:]] if mirrored else box)
-        landmarks.append(points[_MIRRORED_ORDER] * (-1, 1) + (width - 1, 0) if mirrored else points)
+        landmarks.append(points[MIRRORED_ORDER] * (-1, 1) + (width - 1, 0) if mirrored else points)
     return picture, Detection(np.mean(np.array(boxes), 0), np.mean(landmarks, 0), 1)
 
 

@@ -1,4 +1,4 @@
-"""One run of a stage that trains the trunk or the detector: where it runs, and what feeds it."""
+"""One training run: where it runs, and what feeds it."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 
 from export.train.loop import Plan, fit_batches
-from export.train.networks import DetectorNet, TrunkNet, write_onnx
+from export.train.networks import write_onnx
 
 Batch = tuple[np.ndarray, ...]
 Sampler = Callable[[Generator, int], Batch]
@@ -43,7 +43,7 @@ class Run:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.device.type == "cuda")
 
     def train(
-        self, network: TrunkNet | DetectorNet, sampler: Sampler, loss_of: Callable[[Batch], Tensor], **others: nn.Module
+        self, network: nn.Module, sampler: Sampler, loss_of: Callable[[Batch], Tensor], **others: nn.Module
     ) -> None:
         """Train in place and write the ONNX file. `others` learn and are checkpointed too, but are not exported."""
 

@@ -1,4 +1,4 @@
-"""The commands of `facelatch-export train` that make a trunk, its dictionary and a detector."""
+"""The commands of `facelatch-export train` that make a network or a dictionary."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -9,7 +9,7 @@ import click
 from edge.cli.options import EXISTING_FILE, EXISTING_FOLDER, FILE, FOLDER
 from export.cli.bundle import shares_by_block
 from export.presets import PRESETS
-from export.train.options import device_option, seed_option
+from export.train.options import device_option, fairface_option, seed_option
 
 if TYPE_CHECKING:
     import numpy as np
@@ -175,6 +175,43 @@ def detector(photos: Sequence[Path], start: Path | None, side: int, **given: Any
     click.echo(f"wrote {run.out}")
 
 
+@click.command()
+@click.option("--photos", type=EXISTING_FOLDER, required=True, multiple=True, help="From `prepare`. May repeat.")
+@_run_options(steps=8000, batch=256, rate=4e-3)
+@_workers_option
+def landmarks(photos: Sequence[Path], **given: Any) -> None:
+    """Train the landmark network on labelled photos, dressed in drawn occluders and headwear."""
+    from export.occluders import Occluders
+    from export.train.landmarks import train_landmarks
+    from export.train.photos import corners, read_photos
+
+    run = _run(given)
+    labelled = [photo for folder in photos for photo in read_photos(folder)]
+    train_landmarks(labelled, Occluders(textures=corners(labelled)), run)
+    click.echo(f"wrote {run.out}")
+
+
+@click.command()
+@click.argument("data", type=EXISTING_FOLDER, required=False)
+@fairface_option
+@_run_options(steps=8000, batch=256, rate=6e-3)
+@_workers_option
+def occlusion(data: Path | None, fairface: Path | None, **given: Any) -> None:
+    """Train the occlusion network on FairFace, on the sets in DATA, or on both."""
+    from export.occluders import Occluders
+    from export.train.occlusion import train_occlusion
+    from export.train.occlusion_faces import read_faces
+    from export.train.photos import corners, read_photos
+
+    run, faces = _run(given), read_faces(data, "train", fairface)
+    click.echo(", ".join(f"{len(found):,} {sort}" for sort, found in faces.items()), err=True)
+    cloth = [face[76:104, 40:72] for face in faces.get("masked", [])[::3]]
+    cloth += corners(read_photos(fairface)) if fairface else []
+    cutouts, scenes = (data / "occluders", data / "scenes") if data else (None, None)
+    train_occlusion(faces, Occluders(cutouts, scenes, "train", textures=cloth), run)
+    click.echo(f"wrote {run.out}")
+
+
 @click.command("onnx")
 @click.argument("checkpoint", type=EXISTING_FILE)
 @_out_option(".onnx", "The ONNX file to write.")
@@ -186,7 +223,7 @@ def to_onnx(checkpoint: Path, out: Path) -> None:
     click.echo(f"wrote {out}")
 
 
-COMMANDS = (prepare, cosface, distil, dictionary, finetune, detector, to_onnx)
+COMMANDS = (prepare, cosface, distil, dictionary, finetune, detector, landmarks, occlusion, to_onnx)
 
 
 def _train_trunk(given: dict[str, Any]) -> None:

@@ -24,6 +24,7 @@ from export.train.occlusion import train_occlusion
 from export.train.occlusion_faces import read_faces
 from export.train.occlusion_report import Rate, block_rates, flag_rate, onnx_coverage
 from export.train.occlusion_samples import Samples
+from export.train.run import Run
 
 
 def cartoon(rng):
@@ -45,7 +46,8 @@ def one_thread():
 def trained(tmp_path_factory):
     rng, out = np.random.default_rng(0), tmp_path_factory.mktemp("fcn") / "occlusion.onnx"
     faces = {"clear": [cartoon(rng) for _ in range(20)]}
-    train_occlusion(faces, Occluders(), Plan(steps=150, batch=16), torch.device("cpu"), out)
+    torch.manual_seed(0)
+    train_occlusion(faces, Occluders(), Run(Plan(steps=150, batch=16), out, torch.device("cpu")))
     return out
 
 
@@ -89,6 +91,9 @@ def test_labels_stay_on_their_pixels_through_augmentation():
             layer = np.zeros((112, 112, 4), np.uint8)
             layer[50:90, 28:52] = 255
             return layer
+
+        def headwear(self, kind, rng):
+            return np.zeros((112, 112, 4), np.uint8)
 
     rng = np.random.default_rng(0)
     samples = Samples({"clear": [np.zeros((112, 112, 3), np.uint8)]}, WhiteSquares(), rng, layers=20)
