@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from edge.bundle.manifest import Calibration
 from edge.bundle.patterns import CLEAR, EYES, MOUTH, NOSE, pattern_of
-from edge.gallery.tails import LOG_RATES, fit_tail, never_lower
 from edge.gallery.thresholds import strength
 from edge.progress import track
 from edge.vision.analyzer import Analyzer
@@ -17,6 +16,7 @@ from edge.vision.occlusion import covered_patterns
 from export.covering import PatternCovers
 from export.errors import ExportError
 from export.faces import FaceSet
+from export.tails import LOG_RATES, fit_tail, never_lower
 
 # Any other pattern is widened to one of these. Each shows at least one eye, or the whole mouth.
 PATTERNS = (

@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge.errors import PictureError
-from edge.evaluation.datasets import photos_by_folder
 from edge.progress import track
 from edge.vision.alignment import CROP, align
 from edge.vision.analyzer import Analyzer
 from edge.vision.pictures import load_picture
 from export.errors import ExportError
+from export.evaluation.datasets import photos_by_folder
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,24 +5,24 @@ import click
 from edge.cli.group import LazyGroup
 
 COMMANDS = {
-    "audit": "edge.cli.audit:audit",
-    "bench": "edge.cli.bench:bench",
     "demo": "edge.cli.demo:demo",
+    "gallery": "edge.cli.gallery:gallery",
+    "run": "edge.cli.run:run",
     "doctor": "edge.cli.doctor:doctor",
     "door": "edge.cli.door:door",
-    "eval": "edge.cli.evaluate:evaluate",
-    "fleet": "edge.cli.fleet:fleet",
-    "expression": "edge.cli.companions:expression",
-    "fit": "edge.cli.fit:fit",
-    "gallery": "edge.cli.gallery:gallery",
-    "identify": "edge.cli.identify:identify",
-    "landmarks": "edge.cli.companions:landmarks",
-    "match": "edge.cli.companions:match",
-    "occlusion": "edge.cli.companions:occlusion",
-    "run": "edge.cli.run:run",
+    "audit": "edge.cli.audit:audit",
     "serve": "edge.cli.serve:serve",
-    "verify": "edge.cli.identify:verify",
     "web": "edge.cli.serve:web",
+    "fleet": "edge.cli.fleet:fleet",
+    "identify": "edge.cli.identify:identify",
+    "verify": "edge.cli.identify:verify",
+    "eval": "facelatch_lab.cli.evaluate:evaluate",
+    "bench": "facelatch_lab.cli.bench:bench",
+    "fit": "facelatch_lab.cli.fit:fit",
+    "match": "facelatch_lab.cli.methods:match",
+    "landmarks": "facelatch_lab.cli.methods:landmarks",
+    "occlusion": "facelatch_lab.cli.methods:occlusion",
+    "expression": "facelatch_lab.cli.methods:expression",
 }
 
 

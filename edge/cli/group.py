@@ -4,6 +4,7 @@ import atexit
 import errno
 import gc
 import pkgutil
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +14,8 @@ from edge.errors import FacelatchError
 
 # Python's last collections would take a tenth of a short command's time. Whatever needs closing is closed explicitly.
 atexit.register(gc.freeze)
+
+EXTRAS = {"onnx": "export", "scipy": "lab", "torch": "train"}  # by a package that the extra installs
 
 
 class Refusal(click.ClickException):
@@ -32,11 +35,24 @@ class LazyGroup(click.Group):
         target = self._lazy_commands.get(cmd_name)
         return pkgutil.resolve_name(target) if target else None
 
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections = defaultdict(list)
+        for name, target in self._lazy_commands.items():
+            heading = "For engineers, with the `lab` extra" if target.startswith("facelatch_lab") else "Commands"
+            sections[heading].append((name, pkgutil.resolve_name(target).get_short_help_str(100)))
+        for heading, rows in sections.items():
+            with formatter.section(heading):
+                formatter.write_dl(rows)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
         except FacelatchError as error:
             raise Refusal(str(error)) from error
+        except ModuleNotFoundError as error:
+            if not (extra := EXTRAS.get(error.name or "")):
+                raise
+            raise Refusal(f'this command needs the `{extra}` extra: pip install ".[{extra}]"') from error
         except OSError as error:
             if error.errno == errno.EPIPE:  # Click ends quietly when the reader has gone
                 raise

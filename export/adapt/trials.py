@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge.bundle.patterns import CLEAR, blocks_of, widen
-from edge.evaluation.metrics import MISSED, Rate, true_accepts
 from edge.vision.embedding import unit
 from export.calibration import PATTERNS
+from export.evaluation.metrics import MISSED, Rate, true_accepts
 
 FALSE_ACCEPT_RATE = 1e-3
 UNCOVER = -1  # the pattern of a face that is too covered to be tried

@@ -7,12 +7,12 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from edge.evaluation.metrics import Rate
 from edge.vision.analyzer import Analyzer
 from export.adapt.splits import Splits
 from export.adapt.study import ALONE, PDSN, SHIPPED, Study
 from export.adapt.trials import Masks
 from export.dictionary import binarise
+from export.evaluation.metrics import Rate
 from export.graphs.trunk import Trunk
 from export.report import sections
 from export.report.exams import ACCEPTS, KINDS, Crowd, Figures, HeldOut, Public, TestSets, crowd_maps, public_exams

@@ -9,15 +9,15 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from edge.evaluation.datasets import Dataset, Labelled, photos_by_folder, read_ar, read_mfr2
-from edge.evaluation.metrics import MISSED, Rate, rank_one
-from edge.evaluation.subjects import Subject, Subjects
 from edge.progress import track
 from edge.vision.analyzer import Analyzer
 from edge.vision.occlusion import block_coverage, covered_patterns
 from export.adapt.pairs import maps_of, wear
 from export.adapt.trials import UNCOVER, Bank, Trial, masked_as, own_trial
 from export.errors import ExportError
+from export.evaluation.datasets import Dataset, Labelled, photos_by_folder, read_ar, read_mfr2
+from export.evaluation.metrics import MISSED, Rate, rank_one
+from export.evaluation.subjects import Subject, Subjects
 from export.faces import FaceSet
 from export.occluders import Occluders
 

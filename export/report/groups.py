@@ -5,10 +5,10 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from edge.bundle.patterns import CLEAR
-from edge.evaluation.metrics import MISSED, Rate
 from edge.vision.analyzer import Analyzer
 from export.adapt.pairs import wear
 from export.adapt.trials import FALSE_ACCEPT_RATE, Bank, own_trial
+from export.evaluation.metrics import MISSED, Rate
 from export.occluders import Occluders
 from export.report.exams import Crowd, seen_patterns
 

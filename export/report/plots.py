@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from edge.bundle.masks import BlockGeometry
 from edge.bundle.patterns import BLOCKS
-from edge.evaluation.metrics import Rate
 from edge.vision.alignment import CROP
+from export.evaluation.metrics import Rate
 
 WIDTH = 10  # inches
 GREY, BLUE, ORANGE = "#7a8494", "#1769c2", "#d9730d"

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from edge.bundle import Bundle
 from edge.bundle.patterns import BLOCKS, describe
-from edge.evaluation.metrics import MISSED, Rate
 from edge.gallery.thresholds import Thresholds
 from edge.samples import portraits
 from edge.vision.analyzer import Analyzer
@@ -20,6 +19,7 @@ from export.adapt.splits import Splits
 from export.adapt.study import ALONE, SHIPPED, Study
 from export.adapt.trials import UNCOVER
 from export.dictionary import binarise
+from export.evaluation.metrics import MISSED, Rate
 from export.graphs.trunk import Trunk
 from export.occluders import Occluders
 from export.report import plots

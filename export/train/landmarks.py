@@ -68,5 +68,4 @@ def _misalignment(rng: Generator) -> np.ndarray:
     """Mostly slight, and now and then what a rolled or masked head does to a detector."""
     amount = rng.choice([0.4, 1, 2.2], p=[0.35, 0.45, 0.2])
     matrix = cv2.getRotationMatrix2D((56, 66), rng.normal(0, 9 * amount), np.exp(rng.normal(0, 0.08 * amount)))
-    matrix[:, 2] += rng.normal(0, 3.5 * amount, 2)
-    return matrix
+    return matrix + np.column_stack([np.zeros((2, 2)), rng.normal(0, 3.5 * amount, 2)])

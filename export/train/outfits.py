@@ -33,17 +33,17 @@ class Outfits:
         """
         head = rng.random()
         if head < 0.1:
-            yield _vary(self._headscarves, face, rng), False
+            yield vary(self._headscarves, face, rng), False
         if spectacles and rng.random() < 0.12:
-            yield _vary(self._spectacles, face, rng), False
+            yield vary(self._spectacles, face, rng), False
         if rng.random() < covered:
             for _ in range(2 if rng.random() < 0.12 else 1):
-                yield _vary(self._covers, face, rng), True
+                yield vary(self._covers, face, rng), True
         if head > 0.86:
-            yield _vary(self._caps, face, rng), True
+            yield vary(self._caps, face, rng), True
 
 
-def _vary(layers: Sequence[np.ndarray], face: np.ndarray, rng: Generator) -> np.ndarray:
+def vary(layers: Sequence[np.ndarray], face: np.ndarray, rng: Generator) -> np.ndarray:
     """Any layer, moved a little and mostly lit about as brightly as the face."""
     layer = layers[int(rng.integers(len(layers)))]
     layer = cv2.warpAffine(layer, wobble(rng, 0.02), (SIZE, SIZE), borderMode=cv2.BORDER_REPLICATE)

@@ -13,7 +13,7 @@ from export.faces import FaceSet
 from export.occluders import paste
 from export.occluders.shapes import SIZE
 from export.train.camera import Camera, crop_tightly, wobble
-from export.train.occlusion_samples import vary
+from export.train.outfits import vary
 
 _PIXELS = np.dstack(np.meshgrid(np.arange(SIZE), np.arange(SIZE))).astype(np.float32)
 

@@ -7,13 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from edge.bench.fillers import Fillers
 from edge.enrolment import Applicant, Enroller, Photo, Rules
 from edge.enrolment.likeness import Likeness, odd_ones
 from edge.errors import GalleryError
 from edge.gallery.records import Consent, utc_now
 from edge.gallery.store import Gallery
 from edge.vision.alignment import to_picture
+from facelatch_lab.bench.fillers import Fillers
 
 
 @pytest.fixture

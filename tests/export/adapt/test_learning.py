@@ -4,7 +4,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edge.bundle.patterns import CLEAR, EYES, MOUTH
-from edge.evaluation.metrics import MISSED
 from edge.vision.embedding import unit
 from export.adapt.centring import neutral_map
 from export.adapt.choice import WORN, Validation, choose
@@ -18,6 +17,7 @@ from export.adapt.trials import UNCOVER, Bank, Trial
 from export.assembly import Parts, analyzer_of, draft
 from export.dictionary import binarise
 from export.errors import ExportError
+from export.evaluation.metrics import MISSED
 from export.faces import FaceSet
 from export.graphs.trunk import import_trunk, load_trunk
 

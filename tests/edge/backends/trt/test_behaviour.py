@@ -15,9 +15,6 @@ from edge.backends.trt import engine_problems, runner
 from edge.backends.trt.cache import EngineCache
 from edge.backends.trt.gpu import open_gpu
 from edge.backends.trt.plain import PlainTensorRtBackend
-from edge.bench import suite
-from edge.bench.scenes import scene_frames
-from edge.bench.timing import race
 from edge.bundle.patterns import CLEAR, COMMON_PATTERNS, pattern_of
 from edge.gallery.index import MaskedIndex
 from edge.gallery.records import Person, Template
@@ -27,6 +24,9 @@ from edge.samples import portraits
 from edge.vision.analyzer import Analyzer
 from export.engines import build_engines
 from export.engines.int8 import QdqBackend
+from facelatch_lab.bench import suite
+from facelatch_lab.bench.scenes import scene_frames
+from facelatch_lab.bench.timing import race
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,1 @@
+"""Test sets and the measures taken on them, for a bundle's report and for the lab."""

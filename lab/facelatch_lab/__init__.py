@@ -1,0 +1,1 @@
+"""Evaluation, benchmarks and the four companion methods: what a door does not need."""

@@ -1,0 +1,1 @@
+"""The commands of `facelatch` that the lab supplies."""

@@ -1,0 +1,1 @@
+"""The four companion methods, and what they share."""
