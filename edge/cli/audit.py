@@ -13,7 +13,7 @@ import msgspec
 
 from edge.cli.gallery.common import confirm, find_person, with_gallery, yes_option
 from edge.cli.options import EXISTING_FILE, FILE, json_option, print_json
-from edge.terminal.events import EVENT_TYPES, utc_now
+from edge.terminal.events import EVENT_TYPES
 
 if TYPE_CHECKING:
     from edge.gallery.store import Gallery
@@ -109,16 +109,17 @@ def export(log: "AuditLog", where: "Filter", form: str | None, output: Path | No
 def head(log: "AuditLog", output: Path | None) -> None:
     """Print a signed note of the last entry.
 
-    Keep it off the terminal: with it, `verify --head` notices a log that was cut short.
+    Keep it off the terminal: with it, `verify --head` notices even a whole folder put back to an earlier state.
     """
     _write([msgspec.json.encode(log.head()).decode() + "\n"], output)
 
 
 @audit.command()
 @click.option("--head", "head_file", type=EXISTING_FILE, help="A file from `facelatch audit head`.")
+@click.option("--acknowledge", is_flag=True, help="Record that the entries lost so far are known about.")
 @json_option
 @with_log
-def verify(log: "AuditLog", head_file: Path | None, as_json: bool) -> None:
+def verify(log: "AuditLog", head_file: Path | None, acknowledge: bool, as_json: bool) -> None:
     """Check that no entry was altered, removed or reordered.
 
     Exits with 1 if one was.
@@ -132,6 +133,8 @@ def verify(log: "AuditLog", head_file: Path | None, as_json: bool) -> None:
                 earlier = msgspec.json.decode(file.read(MAX_HEAD_BYTES), type=Head)
         except (msgspec.DecodeError, UnicodeError) as error:
             raise AuditError(f"{head_file} is not a head from `facelatch audit head`: {error}") from error
+    if acknowledge:
+        log.acknowledge_loss()
     verdict = log.verify(earlier)
     if as_json:
         print_json({"ok": verdict.ok, **msgspec.to_builtins(verdict)})
@@ -139,9 +142,8 @@ def verify(log: "AuditLog", head_file: Path | None, as_json: bool) -> None:
         click.echo(f"NOT INTACT: {verdict.problem}")
     else:
         click.echo(f"intact; entries: {verdict.entries:,}; removed by retention: {verdict.pruned:,}")
-        if not verdict.head_checked:
-            why = "the head's entry has been pruned" if earlier else "no --head was given"
-            click.echo(f"a cut-off tail would go unnoticed, as {why}")
+        if earlier and not verdict.head_checked:
+            click.echo("the head was not compared, as its entry has been pruned")
     if not verdict.ok:
         raise SystemExit(1)
 
@@ -153,7 +155,12 @@ def verify(log: "AuditLog", head_file: Path | None, as_json: bool) -> None:
 @with_log
 def prune(log: "AuditLog", keep_days: int, through: int, yes: bool) -> None:
     """Remove old entries, leaving a signed checkpoint."""
-    before = utc_now() - timedelta(days=keep_days)
+    from edge.gallery.timekeeping import GalleryClock
+
+    clock = GalleryClock(log.gallery, history=log.days_in_use())
+    before = clock.remember() - timedelta(days=keep_days)
+    if doubt := clock.erasure_doubt():
+        click.echo(f"warning: {doubt}, so the days are counted from that time", err=True)
     also = f", and all up to number {through}" if through else ""
     confirm(f"Remove for good the entries from before {before:%Y-%m-%d %H:%M} UTC{also}?", yes)
     click.echo(f"entries removed: {log.prune(before, through=through):,}")

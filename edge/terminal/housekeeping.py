@@ -48,6 +48,7 @@ class Housekeeping:
                 self._purge_due = time.monotonic() + PURGE_EVERY_S
                 self._chore("purge", lambda: self._gallery.purge_due(self._clock.reached()))
                 self._chore("retention", self._prune)
+                self._chore("anchor", self._audit.anchor)
             if self._closing.wait(TICK_S):
                 return
 

@@ -1,6 +1,6 @@
 """The audit log: every decision, alarm and administrative change, in order, in a keyed hash chain."""
 
-from edge.terminal.audit.log import AuditLog
+from edge.terminal.audit.log import AuditLog, find_log_damage
 from edge.terminal.audit.records import AuditError, Entry, Filter, Head, Verdict
 
-__all__ = ["AuditError", "AuditLog", "Entry", "Filter", "Head", "Verdict"]
+__all__ = ["AuditError", "AuditLog", "Entry", "Filter", "Head", "Verdict", "find_log_damage"]

@@ -16,6 +16,7 @@ from edge.terminal.audit.records import EPOCH, AuditError, Entry, Head, microsec
 from edge.terminal.events import EVENT_TYPES, Detail, Event
 
 MAX_EVENT_BYTES = 64 << 10
+_NOT_PERSONAL = ("actor", "simulated")  # the details that outlive an erasure
 
 
 class Row(NamedTuple):
@@ -73,7 +74,7 @@ class Chain:
             raise AuditError(f"an event may take {MAX_EVENT_BYTES:,} bytes, and this one takes {size:,}")
         details, personal = event.details, None
         if event.person_id is not None:
-            details = {"actor": details["actor"]} if "actor" in details else {}
+            details = {key: details[key] for key in _NOT_PERSONAL if key in details}
             with suppress(UnknownPersonError):  # erased a moment ago
                 personal = self._gallery.seal_for(event.person_id, _encode([event.name, event.details]))
         fields = (microseconds(event.time), event.type, event.door, event.reason, event.person_id, None, personal)

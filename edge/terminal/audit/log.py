@@ -2,10 +2,11 @@
 
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import partial
+from typing import TypeVar
 
 from edge.errors import FacelatchError, GalleryError
 from edge.gallery.store import Gallery
@@ -14,12 +15,26 @@ from edge.terminal.audit.query import LARGEST, select
 from edge.terminal.audit.records import EPOCH, AuditError, Entry, Filter, Head, Verdict, microseconds
 from edge.terminal.audit.reserve import RESERVE_BYTES
 from edge.terminal.audit.storage import DAY_US, Storage, last_journal, last_link, read_checkpoint
+from edge.terminal.audit.tip import Tip, missing_since
 from edge.terminal.events import Detail, Event, utc_now
 
 EVERYTHING = Filter()
 MAX_PAGE = 10_000
 BATCH = 1000  # entries a transaction, so that a grant never waits long behind one
+LOST, ACKNOWLEDGED = "entries_lost", "loss_acknowledged"
 ANYONE_CAN_CAUSE = ("denied", "hint")  # so a stranger cannot use up the space that grants need
+
+
+Result = TypeVar("Result")
+
+
+def find_log_damage(gallery: Gallery) -> str | None:
+    """Why the gallery's log is not whole, or None."""
+    try:
+        with AuditLog(gallery) as log:
+            return log.verify().problem
+    except AuditError as error:
+        return str(error)
 
 
 class AuditLog:
@@ -29,6 +44,7 @@ class AuditLog:
         self.gallery = gallery
         self._chain = Chain(gallery)
         self._storage = Storage(gallery.folder, self._chain.checkpoint(0, b"", 0), reserve_bytes)
+        self._tip = Tip(gallery, self._chain)
         self._journal_taken = 0
         self.path = self._storage.path
         self._sync_for_reading()
@@ -40,6 +56,7 @@ class AuditLog:
         self.close()
 
     def close(self) -> None:
+        self._tip.anchor()
         self._storage.close()
 
     @property
@@ -61,7 +78,7 @@ class AuditLog:
             if any(event.type == "granted" for event in events):
                 raise
         urgent = any(event.type not in ANYONE_CAN_CAUSE for event in events)
-        return self._storage.write(partial(self._insert, drafts=drafts), urgent=urgent)
+        return self._write(partial(self._insert, drafts=drafts), urgent=urgent)
 
     def sync(self) -> None:
         """Chain in the gallery's administrative changes, each once. Every other call does this first."""
@@ -70,7 +87,7 @@ class AuditLog:
                 with self._storage.read() as sql:
                     self._journal_taken = last_journal(sql)
                 if self.gallery.journal(self._journal_taken, 1):
-                    self._storage.write(self._take_changes)
+                    self._write(self._take_changes)
 
     def since(self, seq: int, limit: int = BATCH) -> list[Entry]:
         """The entries after `seq`, oldest first. Cheap enough to poll."""
@@ -115,36 +132,37 @@ class AuditLog:
     def head(self) -> Head:
         self.sync()
         with self._storage.read() as sql:
-            seq, link = last_link(sql)
-        return self._chain.signed(Head(gallery=self.gallery.id, seq=seq, link=link.hex(), taken=utc_now()))
+            return self._signed(*last_link(sql))
+
+    def anchor(self) -> None:
+        """Copy the note of the log's end into the gallery. Closing does so too."""
+        self._tip.anchor()
+
+    def acknowledge_loss(self) -> None:
+        """Record that somebody knows of the entries lost so far, so that `verify` reports only new losses."""
+        self.append(Event(type="admin", reason=ACKNOWLEDGED, details={"actor": self.gallery.actor}))
 
     def verify(self, head: Head | None = None) -> Verdict:
-        """Without a head, a log that lost only its newest entries passes."""
+        """A head that was kept elsewhere also finds a whole folder put back to an earlier state."""
         if head and head != self._chain.signed(head):
             whose = "was altered" if head.gallery == self.gallery.id else "belongs to another gallery"
             raise AuditError(f"the head {whose}")
         self._sync_for_reading()
+        ends = [*([head] if head else []), *self._tip.read(with_anchor=True)]  # first, or they could be ahead
         count, problem = 0, None
         with self._storage.read() as sql:
             start = read_checkpoint(sql)
-            link_at_head = start.link if head and head.seq == start.seq else None
             try:
-                for row in self._chain.walk(start, sql.execute("SELECT * FROM entries ORDER BY seq")):
+                for _ in self._chain.walk(start, sql.execute("SELECT * FROM entries ORDER BY seq")):
                     count += 1
-                    if head and row.seq == head.seq:
-                        link_at_head = row.link
                 # An index that lacks an entry would hide it from filters.
                 if (report := sql.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
                     problem = f"the file is damaged: {report}"
             except BrokenChainError as error:
                 problem = str(error)
-        checked = head is not None and problem is None and head.seq >= start.seq
-        if head and checked:
-            if link_at_head is None:
-                problem = f"the log ends at entry {start.seq + count} but had reached {head.seq}: its tail was cut off"
-            elif link_at_head.hex() != head.link:
-                problem = f"entry {head.seq} is not the one in the head: the log was cut back or replaced"
-        return Verdict(entries=count, pruned=start.seq, problem=problem, head_checked=checked)
+            checked = head is not None and problem is None and head.seq >= start.seq
+            problem = problem or missing_since(sql, ends)
+        return Verdict(entries=count, pruned=start.seq, problem=problem or self._past_loss(), head_checked=checked)
 
     def prune(self, before: datetime, *, through: int = 0, actor: str | None = None) -> int:
         """Remove the oldest entries, up to the first that is not older than `before`, and return how many.
@@ -165,7 +183,7 @@ class AuditLog:
             "through": last,
         }
         notice = [self._chain.draft(Event(type="admin", reason="audit_pruned", details=details))]
-        while count := self._storage.write(partial(self._drop_oldest, last=last, notice=notice)):
+        while count := self._write(partial(self._drop_oldest, last=last, notice=notice)):
             removed, notice = removed + count, []
             if count == BATCH:
                 time.sleep(0.02)  # SQLite's lock has no queue: leave a gap for other processes
@@ -173,6 +191,34 @@ class AuditLog:
             journal = read_checkpoint(sql).journal
         self.gallery.trim_journal(journal)
         return removed
+
+    def _past_loss(self) -> str | None:
+        acknowledged = self.page(Filter(types=("admin",), reason=ACKNOWLEDGED), limit=1)
+        after = acknowledged[0].seq if acknowledged else 0
+        for entry in self.page(Filter(types=("fault",), reason=LOST, door=""), after=after, limit=1):
+            return (
+                f"on {entry.event.time:%Y-%m-%d}, {entry.event.details['message']}; "
+                "once that is looked into, run `facelatch audit verify --acknowledge`"
+            )
+        return None
+
+    def _write(self, change: Callable[[sqlite3.Connection], Result], *, urgent: bool = True) -> Result:
+        """A loss is chained in first, since new entries would grow over it."""
+
+        def checked(sql: sqlite3.Connection) -> tuple[Result, str | None, tuple[int, bytes]]:
+            if loss := missing_since(sql, self._tip.read()):
+                notice = Event(type="fault", reason=LOST, details={"part": "audit", "message": loss})
+                self._insert(sql, [self._chain.draft(notice)])
+            return change(sql), loss, last_link(sql)
+
+        result, loss, end = self._storage.write(checked, urgent=urgent)
+        self._tip.move(self._signed(*end))
+        if loss:
+            self._tip.anchor()
+        return result
+
+    def _signed(self, seq: int, link: bytes) -> Head:
+        return self._chain.signed(Head(gallery=self.gallery.id, seq=seq, link=link.hex(), taken=utc_now()))
 
     def _sync_for_reading(self) -> None:
         with suppress(FacelatchError):  # a full disk must not stop reading; the changes wait in the journal

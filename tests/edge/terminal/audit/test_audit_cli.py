@@ -52,7 +52,7 @@ def test_csv_holds_no_formula_and_json_is_exact(audit, tmp_path):
 def test_verify_with_a_head(audit, log, tmp_path):
     head = tmp_path / "head.json"
     audit("head", "-o", head)
-    assert "would go unnoticed" in audit("verify").stdout
+    assert audit("verify").stdout.startswith("intact")
     assert records(audit("verify", "--head", head, "--json"))[0]["head_checked"]
     with closing(sqlite3.connect(log.path)) as sql:
         sql.executescript("DELETE FROM entries WHERE seq = 3; UPDATE entries SET door = 'back' WHERE seq = 2")

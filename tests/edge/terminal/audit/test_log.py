@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 from edge.gallery.records import Person
 from edge.gallery.store import Gallery
-from edge.terminal.audit import AuditError, AuditLog, Filter
+from edge.terminal.audit import AuditError, AuditLog, Filter, find_log_damage
 from edge.terminal.events import Event, utc_now
 
 DAY = timedelta(days=1)
@@ -186,16 +186,35 @@ def test_an_altered_entry_is_never_shown_as_true(log):
     assert [(entry.damaged, entry.event.type) for entry in log.since(1)] == [(True, "fault"), (False, "opened")]
 
 
-def test_a_head_reveals_a_cut_tail_even_after_it_regrows(log):
+def test_a_cut_tail_is_found_even_after_it_regrows(log):
     log.extend(daily(5))
     head = log.head()
     alter(log, "DELETE FROM entries WHERE seq > 3")
-    assert log.verify().ok
-    assert "tail was cut off" in log.verify(head).problem
+    assert "tail was cut off" in log.verify().problem
     log.extend(daily(5))
+    assert "tail was cut off" in log.verify().problem
+    log.acknowledge_loss()
+    assert log.verify().ok
     assert "cut back or replaced" in log.verify(head).problem
     with pytest.raises(AuditError, match="head was altered"):
         log.verify(msgspec.structs.replace(head, seq=3))
+
+
+@pytest.mark.parametrize("files", ["audit.db*", "audit.*"])
+def test_a_deleted_log_is_found_with_no_saved_head(gallery, ada, files):
+    with AuditLog(gallery, reserve_bytes=0) as log:
+        log.extend(daily(3))
+    assert find_log_damage(gallery) is None
+    for path in gallery.folder.glob(files):
+        path.unlink()
+    for _ in range(2):
+        assert "had reached 4" in find_log_damage(gallery)
+
+
+def test_a_simulated_entry_keeps_its_mark_after_an_erasure(gallery, log, ada):
+    log.append(grant(ada, details={"simulated": True, "score": 0.9}))
+    gallery.erase(ada.id)
+    assert log.since(1)[0].event.details == {"simulated": True}
 
 
 def test_the_log_outlives_a_key_rotation(gallery, log, ada):
