@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, BinaryIO
 import msgspec
 
 from edge.cameras.settings import CameraSettings
+from edge.system.processes import end_with_parent
 
 if TYPE_CHECKING:
     import cv2
@@ -89,7 +90,8 @@ def send_frames(settings: CameraSettings, pipe: BinaryIO) -> None:
 
 
 def main() -> None:
-    settings = msgspec.json.decode(sys.stdin.buffer.read(), type=CameraSettings)
+    settings = msgspec.json.decode(sys.stdin.buffer.readline(), type=CameraSettings)
+    end_with_parent()
     # The pipe stays open until the process ends, so that the parent has any message before it sees the end.
     send_frames(settings, os.fdopen(int(sys.argv[1]), "wb", closefd=False))
 

@@ -4,12 +4,10 @@ import contextlib
 import fcntl
 import os
 import select
-import signal
 import subprocess
 import sys
 import threading
 import time
-from pathlib import Path
 
 import msgspec
 import numpy as np
@@ -17,6 +15,7 @@ import numpy as np
 from edge.cameras.base import CameraError, Image
 from edge.cameras.capture import HEADER
 from edge.cameras.settings import CameraSettings
+from edge.system.processes import Child, python_command
 
 PIPE_BYTES = 1 << 20  # the most that Linux gives without privileges
 POLL_S = 0.05
@@ -60,26 +59,25 @@ class Connection:
             if sys.platform == "linux":
                 with contextlib.suppress(PermissionError):  # a small pipe is only slower
                     fcntl.fcntl(frames_in, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
-            self._child = subprocess.Popen(
+            self._child = Child(
                 self._command(frames_in),
-                stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 pass_fds=[frames_in],
-                bufsize=0,
-                cwd=Path(__file__).parents[2],  # `python -m` imports from its working folder first
-                env=os.environ | {"LC_ALL": "C.UTF-8"},
-                start_new_session=True,  # Ctrl-C is the parent's to handle
+                # With a display named, Argus tries to use it, and fails on a board that has none.
+                env={name: value for name, value in os.environ.items() if name != "DISPLAY"} | {"LC_ALL": "C.UTF-8"},
+                # An interrupt lets Argus end its session; after a kill its daemon can refuse the next one.
+                interrupt=settings.kind == "csi",
+                grace_s=1.0 if settings.kind == "csi" else 0.0,
             )
         except OSError as error:
             os.close(self._frames)
             raise CameraError(f"cannot start {error.filename or 'its reader'}: {error.strerror}") from None
         finally:
             os.close(frames_in)
-        assert self._child.stdin and self._child.stdout
-        self._messages = self._child.stdout
-        with contextlib.suppress(BrokenPipeError), self._child.stdin as pipe:
-            pipe.write(msgspec.json.encode(settings))
+        assert self._child.output
+        self._messages = self._child.output
+        self._child.send_line(msgspec.json.encode(settings))
 
     def receive(self, deadline: float) -> tuple[Image, float]:
         """The next picture and when it was captured."""
@@ -94,20 +92,11 @@ class Connection:
 
     def close(self) -> None:
         os.close(self._frames)
-        self._messages.close()
-        # An interrupt lets Argus end its session; after a kill its daemon can refuse the next one.
-        for stop in (self._interrupt, self._child.kill):
-            stop()
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                self._child.wait(1)
-                return
-
-    def _interrupt(self) -> None:
-        self._child.send_signal(signal.SIGINT if self._settings.kind == "csi" else signal.SIGKILL)
+        self._child.close()
 
     def _command(self, frames_fd: int) -> list[str]:
         if self._settings.kind != "csi":
-            return [sys.executable, "-m", "edge.cameras.capture", str(frames_fd)]
+            return python_command("edge.cameras.capture", frames_fd)
         width, height = self._settings.size
         sink = (
             f"! video/x-raw,format=BGRx,width={width},height={height} "

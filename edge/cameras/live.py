@@ -8,10 +8,10 @@ from edge.cameras.base import Camera, CameraError, Frame, upright
 from edge.cameras.connection import Connection
 from edge.cameras.health import FROZEN, Health
 from edge.cameras.settings import CameraSettings
+from edge.system.processes import Supervisor
 
 FIRST_RETRY_S = 0.25
-LONGEST_RETRY_S = 5.0
-STEADY_S = 30.0  # a connection that lasted this long resets the back-off
+LONGEST_RETRY_S = 1.5
 
 
 class LiveCamera(Camera):
@@ -24,9 +24,13 @@ class LiveCamera(Camera):
         self._newest: Frame | None = None
         self._count = 0
         self._arrived = threading.Condition()
-        self._closing = threading.Event()
-        self._thread = threading.Thread(target=self._stay_connected, name="camera", daemon=True)
-        self._thread.start()
+        self._reader = Supervisor(
+            "camera",
+            self._connect,
+            lambda error: self._health.lost(str(error)),
+            first_wait_s=FIRST_RETRY_S,
+            longest_wait_s=LONGEST_RETRY_S,
+        )
 
     def read(self, timeout: float | None = None) -> Frame | None:
         with self._arrived:
@@ -36,7 +40,7 @@ class LiveCamera(Camera):
 
     @property
     def ended(self) -> bool:
-        return self._closing.is_set()
+        return self._reader.stopping.is_set()
 
     @property
     def fault(self) -> str | None:
@@ -44,27 +48,17 @@ class LiveCamera(Camera):
         return f"{self.name}: {symptom}" if symptom else None
 
     def close(self) -> None:
-        self._closing.set()
+        self._reader.stopping.set()
         with self._arrived:
             self._arrived.notify_all()
-        self._thread.join()
+        self._reader.close()
 
     def _has_fresh_frame(self) -> bool:
         return self._newest is not None and time.monotonic() - self._newest.time <= self._settings.max_age_s
 
-    def _stay_connected(self) -> None:
-        delay = FIRST_RETRY_S
-        while not self.ended:
-            started = time.monotonic()
-            try:
-                with contextlib.closing(Connection(self._settings, self._closing)) as connection:
-                    self._relay(connection)
-            except (CameraError, OSError) as error:
-                self._health.lost(str(error))
-            if time.monotonic() - started > STEADY_S:
-                delay = FIRST_RETRY_S
-            self._closing.wait(delay)
-            delay = min(2 * delay, LONGEST_RETRY_S)
+    def _connect(self, closing: threading.Event) -> None:
+        with contextlib.closing(Connection(self._settings, closing)) as connection:
+            self._relay(connection)
 
     def _relay(self, connection: Connection) -> None:
         settings, connected = self._settings, time.monotonic()

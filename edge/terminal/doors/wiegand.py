@@ -2,13 +2,11 @@
 
 import select
 import subprocess
-import sys
 import threading
-from pathlib import Path
 
 import msgspec
 
-import edge
+from edge.system.processes import Child, Supervisor, python_command
 from edge.terminal.doors import wiegand_pulser
 from edge.terminal.doors.panel import Exchange
 from edge.terminal.doors.records import DoorError, Grant
@@ -20,43 +18,25 @@ _START_S = 20.0
 _FRAME_S = 2.0  # the slowest frame takes 0.7 s
 _BETWEEN_FRAMES_S = 0.1  # a panel finds a frame's end by the silence after it
 _RETRY_S = 1.0
+_STOPPED = "the Wiegand process stopped"
 
 
 class Pulser:
     def __init__(self, settings: WiegandSettings) -> None:
-        command = [sys.executable, "-m", wiegand_pulser.__name__]
-        home = Path(edge.__file__).parents[1]  # -m imports from the working folder first, so make that ours
-        self._process = subprocess.Popen(command, cwd=home, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
+        self.child = Child(python_command(wiegand_pulser.__name__), stdout=subprocess.PIPE, grace_s=_FRAME_S)
         self._ask(settings, _START_S)
-
-    @property
-    def alive(self) -> bool:
-        return self._process.poll() is None
 
     def send(self, order: Order) -> Report:
         return self._ask(order, _FRAME_S)
 
-    def close(self) -> None:
-        with self._process:  # closes the pipes and reaps
-            assert self._process.stdin
-            self._process.stdin.close()
-            try:
-                self._process.wait(_FRAME_S)
-            except subprocess.TimeoutExpired:
-                self._process.kill()
-
     def _ask(self, message: msgspec.Struct, timeout_s: float) -> Report:
-        assert self._process.stdin and self._process.stdout
-        try:
-            self._process.stdin.write(msgspec.json.encode(message) + b"\n")
-            ready = select.select([self._process.stdout], [], [], timeout_s)[0]
-            answer = self._process.stdout.readline() if ready else b""
-        except OSError:
-            answer = b""
-        report = msgspec.json.decode(answer, type=Report) if answer else Report(error="the Wiegand process stopped")
+        assert self.child.output
+        self.child.send_line(msgspec.json.encode(message))
+        answer = self.child.output.readline() if select.select([self.child.output], [], [], timeout_s)[0] else b""
+        report = msgspec.json.decode(answer, type=Report) if answer else Report(error=_STOPPED)
         if report.error:
-            self._process.kill()  # so that it cannot send the card late
-            self.close()
+            self.child.kill()  # so that it cannot send the card late
+            self.child.close()
             raise DoorError(report.error)
         return report
 
@@ -68,37 +48,31 @@ class WiegandPanel:
         self._settings = settings
         self._reports = reports
         self._has_led = has_led
-        self._pulser = Pulser(settings)
-        self._stop = threading.Event()
+        self._pulser = Pulser(settings)  # here, so that a wrong pin stops the start
         reports.watch("wiegand")
-        self._thread = threading.Thread(target=self._run, name="door-wiegand", daemon=True)
-        self._thread.start()
+        self._sender = Supervisor("door-wiegand", self._run, self._failed, first_wait_s=0.05, longest_wait_s=_RETRY_S)
 
     def close(self) -> None:
-        self._stop.set()
-        self._thread.join(2 * _FRAME_S)
-
-    def _run(self) -> None:
-        while not self._stop.is_set():
-            if not self._pulser.alive:
-                self._restart()
-            elif card := self.exchange.take(0.05):
-                self._send(*card)
-                self._stop.wait(_BETWEEN_FRAMES_S)
+        self._sender.close()
         self.exchange.cancel("stopping")
         self.exchange.silent("stopping")
-        self._pulser.close()
+        self._pulser.child.close()
 
-    def _restart(self) -> None:
-        self._reports.fault("wiegand", "process_died", "the Wiegand process stopped")
-        self._pulser.close()
-        try:
+    def _run(self, stopping: threading.Event) -> None:
+        if not self._pulser.child.alive:
+            self._pulser.child.close()
             self._pulser = Pulser(self._settings)
-        except (DoorError, OSError) as error:
-            self._reports.fault("wiegand", "process_died", str(error))
-            self._stop.wait(_RETRY_S)
-        else:
+            self.exchange.cancel("panel_offline")
             self._reports.ok("wiegand")
+        while not stopping.is_set():
+            if not self._pulser.child.alive:
+                raise DoorError(_STOPPED)
+            if card := self.exchange.take(0.05):
+                self._send(*card)
+                stopping.wait(_BETWEEN_FRAMES_S)
+
+    def _failed(self, error: Exception) -> None:
+        self._reports.fault("wiegand", "process_died", str(error))
         self.exchange.cancel("panel_offline")
 
     def _send(self, grant: Grant, frame: str) -> None:
