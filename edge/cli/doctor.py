@@ -11,7 +11,7 @@ from edge.cli.options import FILE, FOLDER, backend_option, bundle_option, json_o
 from edge.errors import ConfigError
 
 if TYPE_CHECKING:
-    from edge.terminal.doctor import Finding
+    from edge.terminal.readiness import Finding
 
 COLOURS = {"ok": "green", "warning": "yellow", "failed": "red", "skipped": None}
 
@@ -41,7 +41,8 @@ def doctor(
 
     from edge.cameras import CameraSettings
     from edge.terminal.config import TerminalConfig, load_config
-    from edge.terminal.doctor import Doctor, Finding
+    from edge.terminal.doctor import Doctor
+    from edge.terminal.readiness import Finding
 
     def examine() -> Iterator[tuple[str, Finding]]:
         if config_file is None:

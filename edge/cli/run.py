@@ -66,9 +66,9 @@ def run(config_file: Path | None, liveness: bool | None, real_time: bool, as_jso
     try:
         with terminal, ExitStack() as beside:
             if config.web:
-                from edge.web.beside import serving_beside
+                from edge.web.launcher import server_process
 
-                beside.enter_context(serving_beside(terminal, config.web))
+                beside.enter_context(server_process(terminal, config.web))
             if config.camera.live:
                 beside.enter_context(_syncing(terminal))
             announce_backend(terminal.recognizer.backend.description)

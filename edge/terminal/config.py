@@ -1,17 +1,19 @@
 """terminal.toml. The door's own sections are in `doors.settings`, the camera's in `cameras.settings`."""
 
+import re
 import sys
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
-from msgspec import Meta
+from msgspec import Meta, inspect
 
 from edge.cameras.settings import CameraSettings
 from edge.errors import ConfigError
 from edge.system.clock import Trust
 from edge.terminal.doors.records import MAX_UNLOCK_S
 from edge.terminal.doors.settings import DoorSettings, Section, SettingError
+from edge.terminal.screen import TEXTS
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -92,6 +94,16 @@ class TerminalConfig(DoorSettings, frozen=True, kw_only=True):
     audit: AuditSettings = AuditSettings()
     metrics: MetricsSettings = MetricsSettings()
     web: WebSettings | None = None
+    screen: dict[str, Annotated[str, Meta(max_length=200)]] = msgspec.field(default_factory=dict)  # replaces TEXTS
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if unknown := self.screen.keys() - TEXTS.keys():
+            raise SettingError(f"[screen] has no message `{min(unknown)}`; choose from {', '.join(TEXTS)}")
+
+    @property
+    def screen_texts(self) -> dict[str, str]:
+        return TEXTS | self.screen
 
     @property
     def doors(self) -> DoorSettings:
@@ -119,7 +131,19 @@ def load_config(path: Path | str) -> TerminalConfig:
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise ConfigError(f"{path} is not valid TOML: {error}") from error
     except (msgspec.ValidationError, ConfigError) as error:
-        raise ConfigError(f"{path}: {str(error).replace('$.', '')}") from error
+        raise ConfigError(f"{path}: {str(error).replace('$.', '')}{_choices(str(error))}") from error
+
+
+def _choices(message: str) -> str:
+    """What may stand where msgspec found a wrong choice or an unknown key."""
+    if not message.startswith(("Invalid enum value", "Object contains unknown field")):
+        return ""
+    kind = inspect.type_info(TerminalConfig)
+    for key in re.findall(r"\.(\w+)", message.rpartition(" - at ")[2] if " - at " in message else ""):
+        kind = next(field.type for field in getattr(kind, "fields", ()) if field.name == key)
+        kind = kind.types[0] if isinstance(kind, inspect.UnionType) else kind  # the other is None
+    choices = getattr(kind, "values", None) or [field.name for field in getattr(kind, "fields", ())]
+    return f"; choose from {', '.join(map(str, choices))}"
 
 
 def _anchor_paths(table: dict[str, Any], folder: Path) -> None:

@@ -5,10 +5,10 @@ import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
-from datetime import datetime
+from functools import partial
 from pathlib import Path
-from typing import Literal
+
+from msgspec.structs import replace
 
 from edge.backends import open_backend
 from edge.bundle import Bundle
@@ -23,22 +23,14 @@ from edge.terminal.config import TerminalConfig
 from edge.terminal.doors.extras import require
 from edge.terminal.doors.osdp_store import load_key
 from edge.terminal.doors.settings import Line, read_secret
-from edge.terminal.policy import Policy, open_recognizer
+from edge.terminal.policy import Policy, open_clock, open_recognizer
+from edge.terminal.readiness import Finding, check_backup, check_liveness, check_people, check_terms
 from edge.vision.analyzer import Analyzer
-
-Status = Literal["ok", "warning", "failed", "skipped"]
 
 WATCH_S = 2.0
 SLOWEST_FPS = 8
 LOW_DISK_BYTES = 500 << 20
 MEMORY_FILESYSTEMS = ("tmpfs", "ramfs")
-
-
-@dataclass(frozen=True)
-class Finding:
-    status: Status
-    message: str
-    cure: str = ""  # empty where the message is another part's error, which names its own
 
 
 class Doctor:
@@ -47,7 +39,7 @@ class Doctor:
         self._bundle: Bundle | None = None
         self._gallery: Gallery | None = None
         self._infers = False
-        self._last_logged: datetime | None = None
+        self._log: AuditLog | None = None
         self._resources = ExitStack()
 
     def examine(self) -> Iterator[tuple[str, Finding]]:
@@ -57,6 +49,8 @@ class Doctor:
             "gpu": self._check_inference,
             "key": self._check_key,
             "audit": self._check_audit,
+            "people": partial(self._check_site, check_people),
+            "backup": partial(self._check_site, check_backup),
             "disk": self._check_disk,
             "clock": self._check_clock,
             "policy": self._check_policy,
@@ -78,9 +72,7 @@ class Doctor:
             bundle.read(name)
         self._bundle = bundle
         yield Finding("ok", f"{bundle.manifest.name}: every file matches its hash")
-        if bundle.manifest.evaluation_only:
-            cure = "export one from models that you may use with `facelatch-export bundle`, and set `bundle`"
-            yield Finding("warning", "this bundle is for evaluation only", cure)
+        yield check_terms(bundle)
 
     def _check_inference(self) -> Iterator[Finding]:
         if self._bundle is None:
@@ -119,17 +111,19 @@ class Doctor:
         if self._gallery is None:
             yield Finding("skipped", "needs the gallery and its key")
             return
-        with AuditLog(self._gallery) as log:
-            log.sync()
-            last = log.last()
-            if last and last.damaged:
-                yield Finding("failed", f"entry {last.seq} is damaged", "run `facelatch audit verify`")
-            else:
-                self._last_logged = last.event.time if last else None
-                yield Finding("ok", f"the log opens; its last entry is number {last.seq if last else 0:,}")
-            if log.reserve_left < 1:
-                message = f"only {log.reserve_left:.0%} of the space for a full disk is in reserve"
-                yield Finding("warning", message, f"free {2 * RESERVE_BYTES >> 20} MB or more")
+        log = self._log = self._resources.enter_context(AuditLog(self._gallery))
+        log.sync()
+        last = log.last()
+        if last and last.damaged:
+            yield Finding("failed", f"entry {last.seq} is damaged", "run `facelatch audit verify`")
+        else:
+            yield Finding("ok", f"the log opens; its last entry is number {last.seq if last else 0:,}")
+        if log.reserve_left < 1:
+            message = f"only {log.reserve_left:.0%} of the space for a full disk is in reserve"
+            yield Finding("warning", message, f"free {2 * RESERVE_BYTES >> 20} MB or more")
+
+    def _check_site(self, check: Callable[[AuditLog], Finding]) -> Iterator[Finding]:
+        yield check(self._log) if self._log else Finding("skipped", "needs the gallery and its log")
 
     def _check_disk(self) -> Iterator[Finding]:
         wanted = self._config.gallery.absolute()
@@ -148,10 +142,14 @@ class Doctor:
             yield Finding("warning", "the gallery is in memory, and a reboot erases it", "move it to a disk")
 
     def _check_clock(self) -> Iterator[Finding]:
-        clock = Clock(self._last_logged, self._config.access.clock)
+        trust = self._config.access.clock
+        clock = open_clock(self._log, trust) if self._log else Clock(trust=trust)
         if doubt := clock.doubt():
             cure = "run `timedatectl set-ntp true` with a time server in reach, or fit a clock battery and set the time"
-            yield Finding("warning", f"{doubt}; people with dates or schedules are refused", cure)
+            yield Finding("warning", f"{doubt}; people with end dates or schedules are refused", cure)
+        elif doubt := clock.erasure_doubt():
+            cure = "if the date is right, confirm it with `facelatch gallery purge --today DATE`"
+            yield Finding("warning", f"{doubt}; erasure runs late", cure)
         else:
             yield Finding("ok", f"{clock.now():%Y-%m-%d %H:%M} UTC")
 
@@ -162,15 +160,11 @@ class Doctor:
             return
         with open_recognizer(config) as recognizer:
             policy = Policy(config, recognizer)
-            cure = "add a liveness check with `facelatch-export liveness`"
             if problem := policy.problem():
                 yield Finding("failed", problem)
-            elif policy.checks_liveness and not recognizer.bundle.manifest.liveness:
-                yield Finding("failed", "liveness is enabled, and the bundle has no such check", cure)
-            elif policy.checks_liveness or policy.needs_card():
-                yield Finding("ok", "card and face" if policy.needs_card() else "the face alone, checked for liveness")
             else:
-                yield Finding("warning", "a photo of an enrolled person is granted", cure)
+                access = replace(config.access, factors="card_and_face" if policy.needs_card() else "face")
+                yield check_liveness(recognizer.bundle, access, config.liveness)
 
     def _check_pins(self) -> Iterator[Finding]:
         pins = self._config.pins()

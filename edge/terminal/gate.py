@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import get_args
 
 from edge.bundle.patterns import describe
 from edge.cameras import Frame
@@ -20,7 +21,8 @@ from edge.terminal.policy import is_masked
 from edge.terminal.screen import Screen
 
 MAX_FRAME_AGE_S = 1.0  # at the decision; the rest of a grant's lifetime is for the log and the link
-_STRICTNESS: dict[Mode, int] = {"hold_open": 0, "normal": 1, "lockdown": 2}
+UNDELIVERED = "undelivered"  # expired while it was being logged; the door reports that itself
+_TOO_LATE = "the command came too late, and was dropped"
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,7 @@ class Gate:
                 refusal = barred.value
             else:
                 refusal = self.doors.obstacle(person.card) or self._grant(person, candidate, frame)
-            if refusal:
+            if refusal and refusal != UNDELIVERED:
                 self.deny(refusal, frame.number)
         return refusal
 
@@ -87,44 +89,70 @@ class Gate:
 
     def unlock(self, actor: str, expires_at: float | None = None) -> None:
         actor = clean_text(actor, "an actor")
-        grant = Grant() if expires_at is None else Grant(expires_at)
+        grant = Grant() if expires_at is None else Grant(min(expires_at, time.monotonic() + GRANT_LIFETIME_S))
         with self._journal.mutex:
             refusal = "panel_decides" if self._config.doors.panel else self.doors.obstacle(None)
             event = Event(type="granted", reason="remote", details={"actor": actor})
-            if refusal := refusal or self._deliver(event, grant):
+            refusal = refusal or self._deliver(event, grant)
+            if refusal and refusal != UNDELIVERED:
                 self._journal.record(Event(type="denied", reason=refusal, details={"actor": actor}))
-                raise DoorError(f"the door was not unlocked: {refusal.replace('_', ' ')}")
+        if refusal:
+            late = refusal in ("stale", UNDELIVERED)
+            raise DoorError(_TOO_LATE if late else f"the door was not unlocked: {refusal.replace('_', ' ')}")
 
-    def set_mode(self, mode: Mode, actor: str) -> None:
-        """Tightening takes effect even if it cannot be logged; loosening does not."""
-        actor = clean_text(actor, "an actor")
-        if mode not in _STRICTNESS:
-            raise DoorError(f"unknown mode {mode!r}; choose from {', '.join(_STRICTNESS)}")
+    def set_mode(self, mode: Mode, actor: str, expires_at: float | None = None) -> None:
+        """Tightening takes effect even if it is late or cannot be logged; loosening does not."""
+        event = Event(type="mode", reason=mode, details={"actor": clean_text(actor, "an actor")})
+        if mode not in get_args(Mode):
+            raise DoorError(f"unknown mode {mode!r}; choose from {', '.join(get_args(Mode))}")
         if mode == "hold_open" and self._config.doors.panel:
             raise DoorError("the panel drives this lock, so hold the door open there")
         if mode == "lockdown":
             self.doors.set_mode(mode)  # ahead of the mutex, which a stalled disk may be holding
-        event = Event(type="mode", reason=mode, details={"actor": actor})
         with self._journal.mutex:
-            if _STRICTNESS[mode] >= _STRICTNESS[self.mode]:
-                self._enter(mode)
+            before = self.mode
+            if mode == "lockdown":
+                self.doors.set_mode(mode)
+                self._store_mode()
                 self._journal.record(event)
-            elif not self._journal.commit(event, lambda: self._enter(mode)):
-                raise DoorError(f"the door stays in {self.mode}: the audit log cannot be written")
+            elif before == "lockdown":
+                raise DoorError("the door is locked down; end the lockdown first")
+            elif mode == "hold_open":
+                self._loosen(before, mode, event, expires_at)
+            elif self.doors.set_mode(mode, only_from=before):
+                self._journal.record(event)
+
+    def end_lockdown(self, actor: str, expires_at: float | None = None) -> None:
+        event = Event(type="mode", reason="normal", details={"actor": clean_text(actor, "an actor")})
+        with self._journal.mutex:
+            if self.mode == "lockdown":
+                self._loosen("lockdown", "normal", event, expires_at)
+                self._store_mode()
 
     def close(self) -> None:
         self.doors.close()
 
-    def _enter(self, mode: Mode) -> bool:
-        self.doors.set_mode(mode)
-        if self._config.camera.live:
-            problem = None
-            try:
-                store_lockdown(self._gallery.folder, mode == "lockdown")
-            except OSError as error:
-                problem = f"the door's mode will not survive a restart: {error.strerror}"
-            self._journal.faults.report("lockdown", problem)
-        return True
+    def _loosen(self, before: Mode, mode: Mode, event: Event, expires_at: float | None) -> None:
+        def in_time() -> bool:
+            return expires_at is None or time.monotonic() < expires_at
+
+        if not in_time():
+            raise DoorError(_TOO_LATE)
+        done = self._journal.commit(event, lambda: in_time() and self.doors.set_mode(mode, only_from=before))
+        if done is None:
+            raise DoorError(f"the door stays in {self.mode}: the audit log cannot be written")
+        if not done:  # the disk stalled, or a lockdown came, while it was being logged
+            self._journal.record(Event(type="mode", reason=self.mode, details={"message": _TOO_LATE}))
+            raise DoorError(_TOO_LATE)
+
+    def _store_mode(self) -> None:
+        problem = None
+        try:
+            if self._config.camera.live:
+                store_lockdown(self._gallery.folder, self.mode == "lockdown")
+        except OSError as error:
+            problem = f"the door's mode will not survive a restart: {error.strerror}"
+        self._journal.faults.report("lockdown", problem)
 
     def _grant(self, person: Person, candidate: Candidate, frame: Frame) -> str | None:
         seen_at = frame.time if self._config.camera.live else time.monotonic()
@@ -142,13 +170,10 @@ class Gate:
         return self._deliver(event, Grant(seen_at + GRANT_LIFETIME_S, person.card, unlock_s, person.id, person.name))
 
     def _deliver(self, event: Event, grant: Grant) -> str | None:
-        def release() -> bool:
-            self.doors.grant(grant)  # reports one that has expired while it was being logged
-            return not grant.expired
-
         if grant.expired:
             return "stale"
-        return None if self._journal.commit(event, release) else "log_failed"
+        done = self._journal.commit(event, lambda: self.doors.grant(grant))
+        return None if done else "log_failed" if done is None else UNDELIVERED
 
     def _details(self, candidate: Candidate) -> dict[str, Detail]:
         measures = {
@@ -166,8 +191,10 @@ class Gate:
         try:
             if command.action == "unlock":
                 self.unlock(command.source, command.expires_at)
+            elif command.action == "end_lockdown":
+                self.end_lockdown(command.source, command.expires_at)
             else:
-                self.set_mode(command.action, command.source)
+                self.set_mode(command.action, command.source, command.expires_at)
         except DoorError as error:
             if command.action != "unlock":  # which has logged its own refusal
                 details: dict[str, Detail] = {"actor": command.source, "message": str(error)}

@@ -45,16 +45,17 @@ class Journal:
             if problem:
                 self.faults.report("audit", problem)
 
-    def commit(self, event: Event, act: Callable[[], bool]) -> bool:
-        """Something that happens only once it is on disk. `act` does it, and says whether to publish it."""
+    def commit(self, event: Event, act: Callable[[], bool]) -> bool | None:
+        """Something that happens only once it is on disk. Returns whether `act` did it, or None if the log failed."""
         with self.mutex:
             event = self._stamp(event)
             self.flush()
             if problem := self._write(event):
                 self.faults.report("audit", problem)
-                return False
-            self._announce(event, *([self.publish] if act() else []), *self._listeners)
-            return True
+                return None
+            done = act()
+            self._announce(event, *([self.publish] if done else []), *self._listeners)
+            return done
 
     def tell(self, event: Event) -> None:
         """For listeners only: a hint is no decision, and is not kept."""

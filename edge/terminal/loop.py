@@ -4,7 +4,7 @@ import logging
 import time
 from collections import deque
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -12,8 +12,8 @@ from threadpoolctl import threadpool_limits
 from edge.bundle.patterns import COMMON_PATTERNS
 from edge.cameras import Camera, CameraError, Frame, open_camera
 from edge.errors import ConfigError
+from edge.gallery.records import clean_text
 from edge.gallery.thresholds import Verdict
-from edge.gallery.timekeeping import TerminalClock
 from edge.system.clock import TimeSource
 from edge.terminal.audit import AuditLog
 from edge.terminal.config import TerminalConfig
@@ -24,7 +24,7 @@ from edge.terminal.gate import Gate
 from edge.terminal.housekeeping import Housekeeping
 from edge.terminal.journal import Journal, Listener
 from edge.terminal.metrics import Metrics, MetricsServer
-from edge.terminal.policy import Policy, open_recognizer
+from edge.terminal.policy import Policy, open_clock, open_recognizer
 from edge.terminal.screen import Message, Screen
 from edge.terminal.systemd import ServiceManager
 from edge.terminal.visits import Visits
@@ -32,7 +32,8 @@ from edge.vision.detection import Detection
 from edge.vision.quality import Quality
 
 FRAME_WAIT_S = 0.2
-STALLED_S = 5.0
+STALLED_S = 2.5
+MAX_ENROLLING_S = 120.0
 BLIND_WITHOUT = frozenset({"camera", "detection", "access", "loop"})
 
 log = logging.getLogger(__name__)
@@ -85,14 +86,7 @@ class Terminal:
             self._camera = resources.enter_context(self._given_camera or open_camera(config.camera))
             gallery = self.recognizer.gallery
             self.audit = resources.enter_context(AuditLog(gallery))
-            last = self.audit.last()
-            self._clock = TerminalClock(
-                gallery,
-                trust=config.access.clock,
-                source=self._time_source,
-                not_before=last.event.time if last else None,
-                history=self.audit.days_in_use(),
-            )
+            self._clock = open_clock(self.audit, config.access.clock, self._time_source)
             resources.callback(self._clock.publish, live=config.camera.live, running=False)
             journal = Journal(self.audit, config.doors, self._listeners)
             self._journal, self._faults = resources.enter_context(closing(journal)), journal.faults
@@ -143,12 +137,27 @@ class Terminal:
         """
         self._listeners.append(listener)
 
-    def unlock(self, actor: str) -> None:
-        """Raises DoorError if it is refused, as does `set_mode`."""
-        self._gate.unlock(actor)
+    def unlock(self, actor: str, expires_at: float | None = None) -> None:
+        """Raises DoorError if it is refused, as do `set_mode` and `end_lockdown`.
 
-    def set_mode(self, mode: Mode, actor: str) -> None:
-        self._gate.set_mode(mode, actor)
+        A command that has not taken effect by `expires_at`, on `time.monotonic`, never does. A lockdown cannot expire.
+        """
+        self._gate.unlock(actor, expires_at)
+
+    def set_mode(self, mode: Mode, actor: str, expires_at: float | None = None) -> None:
+        """No mode ends a lockdown: whoever asks for one may not have heard of it."""
+        self._gate.set_mode(mode, actor, expires_at)
+
+    def end_lockdown(self, actor: str, expires_at: float | None = None) -> None:
+        self._gate.end_lockdown(actor, expires_at)
+
+    def enrolling(self, seconds: float, actor: str | None = None) -> None:
+        """Somebody is being enrolled from this camera: decide on no face for this long. 0 ends it."""
+        if seconds > 0 and not self._visits.enrolling:
+            details: dict[str, Detail] = {"actor": clean_text(actor, "an actor")} if actor else {}
+            self._journal.record(Event(type="admin", reason="enrolment_at_door", details=details))
+            self._screen.clear()
+        self._visits.enrolling_until = time.monotonic() + min(seconds, MAX_ENROLLING_S)
 
     def present_card(self, card: Card) -> None:
         self._cards.append((card, time.monotonic()))
@@ -161,12 +170,8 @@ class Terminal:
         return self._snapshot
 
     def screen(self) -> Message:
-        if (mode := self._gate.mode) != "normal":
-            return Message(mode)
-        if verdict := self._screen.verdict():
-            return verdict
-        blind = any(problem for part, problem in self.health().items() if part in BLIND_WITHOUT)
-        return Message("out_of_service" if blind else self._visits.prompt)
+        message = self._message()
+        return replace(message, text=self.config.screen_texts[message.state])
 
     def health(self) -> dict[str, str | None]:
         """What is wrong with each part, or None."""
@@ -174,6 +179,17 @@ class Terminal:
         loop = f"no frame has been handled for {idle_s:.0f} s" if idle_s > STALLED_S else None
         always = {"loop": loop, "camera": self._camera.fault} | dict.fromkeys(("audit", "clock", "disk", "detection"))
         return always | self._gate.doors.health() | self._faults.problems()
+
+    def _message(self) -> Message:
+        if (mode := self._gate.mode) != "normal":
+            return Message(mode)
+        if self._screen.last_grant_was_remote and self.status().unlocked:
+            return Message("unlocked")
+        if verdict := self._screen.verdict():
+            return verdict
+        if any(problem for part, problem in self.health().items() if part in BLIND_WITHOUT):
+            return Message("out_of_service")
+        return Message("enrolling" if self._visits.enrolling else self._visits.prompt)
 
     def _step(self, frame: Frame | None) -> None:
         self._frame_began_at = time.monotonic()

@@ -5,7 +5,10 @@ from functools import lru_cache
 from edge.backends.cores import MAX_DEFAULT_THREADS, usable_cores
 from edge.bundle.patterns import EYES, MOUTH
 from edge.errors import ConfigError
+from edge.gallery.timekeeping import TerminalClock
 from edge.recognizer import Recognizer
+from edge.system.clock import TimeSource, Trust
+from edge.terminal.audit import AuditLog
 from edge.terminal.config import TerminalConfig
 
 # What a visitor is told while each obstacle stands. If it stays, the obstacle is the reason for the refusal.
@@ -40,6 +43,12 @@ def open_recognizer(config: TerminalConfig) -> Recognizer:
         false_accept_rate=config.access.false_accept_rate,
         threads=config.threads or own_cores,
     )
+
+
+def open_clock(audit: AuditLog, trust: Trust, source: TimeSource | None = None) -> TerminalClock:
+    last = audit.last()
+    not_before = last.event.time if last else None
+    return TerminalClock(audit.gallery, trust=trust, source=source, not_before=not_before, history=audit.days_in_use())
 
 
 class Policy:

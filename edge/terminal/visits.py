@@ -1,6 +1,7 @@
 """Turns frames into visits, and each visit into one decision. All times are the camera's: see `Frame.time`."""
 
 import math
+import time
 from collections import deque
 from dataclasses import dataclass, field
 
@@ -81,6 +82,11 @@ class Visits:
         self.visitor: Detection | None = None
         self.inspection: Inspection | None = None
         self.prompt = "idle"
+        self.enrolling_until = -math.inf  # on `time.monotonic`; any thread may set it
+
+    @property
+    def enrolling(self) -> bool:
+        return time.monotonic() < self.enrolling_until
 
     def observe(self, frame: Frame) -> None:
         """Call `advance` with the frame's time first."""
@@ -150,6 +156,8 @@ class Visits:
                 self._waiting_card = None
                 self._claim(visit, card)
             visit.evidence.add(look)
+        if self.enrolling and not visit.claim:
+            visit.decided, visit.answered = True, len(visit.attempts)
         if visit.decided:
             self.prompt = "idle"
         elif not self._tracker.paused:

@@ -101,7 +101,12 @@ def _answer(ask: Ask, terminal: "Terminal", snapshot: "Snapshot | None") -> Answ
     if ask.what != "state":
         if ask.what != "lockdown" and time.monotonic() > ask.expires_at:  # its sender has been told that it failed
             raise DoorError("the command came too late")
-        terminal.unlock(ask.actor) if ask.what == "unlock" else terminal.set_mode(ask.what, ask.actor)
+        if ask.what == "unlock":
+            terminal.unlock(ask.actor, ask.expires_at)
+        elif ask.what == "end_lockdown" or (ask.what == "normal" and terminal.status().mode == "lockdown"):
+            terminal.end_lockdown(ask.actor, ask.expires_at)
+        else:
+            terminal.set_mode(ask.what, ask.actor, ask.expires_at)
     doors = terminal.config.doors
     facts = (doors.name, not doors.has_real_output, doors.panel is not None)
     return Answer(ask.number, state=DoorState(*facts, terminal.status(), terminal.screen(), terminal.health()))

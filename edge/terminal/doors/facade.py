@@ -104,8 +104,11 @@ class Doors:
                 return "bad_card"
         return None
 
-    def grant(self, grant: Grant) -> None:
-        """Release the lock, or send the card to the panel. What goes wrong comes back as an `undelivered` event."""
+    def grant(self, grant: Grant) -> bool:
+        """Release the lock, or send the card to the panel, and say whether that is under way.
+
+        What goes wrong, now or later, comes back as an `undelivered` event.
+        """
         with self._mutex:
             if reason := "expired" if grant.expired else self.obstacle(grant.card):
                 self._reports.event("undelivered", reason, grant)
@@ -113,18 +116,25 @@ class Doors:
                 link.exchange.offer(grant, Card.parse(grant.card).frame(self.settings.panel.bits))
             else:
                 self._lock.grant(grant)
+        return reason is None
 
-    def set_mode(self, mode: Mode) -> None:
-        """Lockdown also ends the grants in progress. Where a panel drives the lock, hold_open changes nothing."""
+    def set_mode(self, mode: Mode, *, only_from: Mode | None = None) -> bool:
+        """Lockdown also ends the grants in progress. Where a panel drives the lock, hold_open changes nothing.
+
+        Returns False if the mode is no longer `only_from`, since another thread has changed it.
+        """
         if mode not in get_args(Mode):
             raise DoorError(f"unknown mode {mode!r}; choose from {', '.join(get_args(Mode))}")
         with self._mutex:
+            if only_from not in (None, self._mode):
+                return False
             self._mode = mode
             if not (link := self._wiegand or self._osdp):
                 self._lock.set_mode(mode)
             elif mode == "lockdown":
                 link.exchange.cancel("lockdown")
         self._status_changed()
+        return True
 
     def publish(self, event: Event) -> None:
         """Send a logged event to MQTT and the webhook. A `granted` one goes out at once or never."""
@@ -231,14 +241,16 @@ class Doors:
     def _command_received(self, command: Command) -> None:
         # A late lockdown is still wanted; a late opening is not.
         expires_at = float("inf") if command.action == "lockdown" else command.expires_at
-        self._hand_up(self._on_command, command, expires_at, "expired_command")
+        self._hand_up(self._on_command, command, expires_at, "expired_command", source=command.source)
 
-    def _hand_up(self, callback: Callable[[T], None], request: T, expires_at: float, late_reason: str) -> None:
+    def _hand_up(
+        self, callback: Callable[[T], None], request: T, expires_at: float, late_reason: str, **details: str
+    ) -> None:
         def deliver() -> None:
             if time.monotonic() < expires_at:
                 callback(request)
             else:
-                self._reports.event("denied", late_reason)
+                self._reports.event("denied", late_reason, None, **details)
 
         self._reports.call(deliver)
 

@@ -43,6 +43,7 @@ def announcements(settings: DoorSettings, mqtt: MqttSettings, topic: str) -> dic
         ("select", "mode", mqtt.remote_unlock, state("mode") | command | {"options": modes(settings)}),
         # A button, not a lock entity: an unlock is momentary, and "LOCK" would have nothing to do.
         ("button", "unlock", mqtt.remote_unlock and not settings.panel, command | {"payload_press": "UNLOCK"}),
+        ("button", "end_lockdown", mqtt.remote_unlock, command | {"payload_press": "END_LOCKDOWN"}),
     ]
     shared = {
         "availability_topic": f"{topic}/availability",
@@ -50,7 +51,9 @@ def announcements(settings: DoorSettings, mqtt: MqttSettings, topic: str) -> dic
     }
     return {
         f"{mqtt.discovery_prefix}/{component}/facelatch_{node}/{name}/config": (
-            msgspec.json.encode({"name": name.title(), "unique_id": f"facelatch_{node}_{name}"} | shared | config)
+            msgspec.json.encode(
+                {"name": name.replace("_", " ").capitalize(), "unique_id": f"facelatch_{node}_{name}"} | shared | config
+            )
             if present
             else b""
         )

@@ -40,7 +40,7 @@ class Mqtt:
         self._settings = settings
         self._topic = settings.topic or f"facelatch/{node}"
         self._announcements = home_assistant.announcements(door, settings, self._topic) if settings.discovery else {}
-        actions: list[Action] = [*home_assistant.modes(door)]
+        actions: list[Action] = [*home_assistant.modes(door), "end_lockdown"]
         if not door.panel:  # a panel opens only for a card
             actions.append("unlock")
         self._actions = {action.encode(): action for action in actions}

@@ -13,7 +13,7 @@ MAX_UNLOCK_S = 300.0
 MAX_WAITING_GRANTS = 16
 
 Mode = Literal["normal", "lockdown", "hold_open"]
-Action = Literal["unlock"] | Mode
+Action = Literal["unlock", "end_lockdown"] | Mode
 Emit = Callable[[Event], None]
 
 

@@ -98,7 +98,7 @@ def test_a_failed_disk_refuses_entry_and_the_log_catches_up(site, door, chip, mo
             site.terminal.unlock("guard")
         site.terminal.set_mode("lockdown", "guard")
         with pytest.raises(DoorError, match="stays in lockdown"):
-            site.terminal.set_mode("normal", "guard")
+            site.terminal.end_lockdown("guard")
         assert site.terminal.health()["audit"] == "the disk is full"
 
     with monkeypatch.context() as disk:

@@ -1,4 +1,5 @@
 import json
+import time
 from datetime import timedelta
 from http.client import HTTPConnection
 
@@ -10,7 +11,7 @@ from edge.terminal.audit import AuditLog
 from edge.terminal.doors import Card, DoorError
 from edge.terminal.events import Event, utc_now
 from edge.terminal.screen import Message, Screen
-from tests.edge.terminal.loop.doorway import EILEEN, FPS, GRACE, HEIGHT, WIDTH, nobody, stand
+from tests.edge.terminal.loop.doorway import EILEEN, FPS, GRACE, HEIGHT, WIDTH, nobody, stand, until
 
 QUICK = {"pause_s": 0.3}
 
@@ -55,19 +56,69 @@ def test_a_card_from_the_reader_and_a_face_open_the_relay(site, chip, tmp_path):
     assert [level for _, level in chip.history(7)] == [0, 1, 0]
 
 
-def test_lockdown_is_logged_and_outlives_a_restart_and_hold_open_does_not(site):
+def test_a_lockdown_outlives_a_restart_and_a_new_name_and_hold_open_does_not(site):
     def unlock_is_refused():
         with pytest.raises(DoorError, match="lockdown"):
             site.terminal.unlock("guard")
 
+    def end():
+        site.terminal.end_lockdown("guard")
+
     site.run(mode(site, "lockdown"), live=True)
-    assert site.run(site.visit(), unlock_is_refused, live=True, visit=QUICK) == ["lockdown", "lockdown"]
-    site.run(mode(site, "normal"))  # a replay has no say over the real door
-    assert site.run(mode(site, "hold_open"), lambda: site.terminal.unlock("guard"), live=True) == ["remote"]
+    assert site.run(site.visit(), unlock_is_refused, live=True, visit=QUICK, name="new") == ["lockdown", "lockdown"]
+    site.run(end)  # a replay has no say over the real door
+    assert site.run(end, mode(site, "hold_open"), lambda: site.terminal.unlock("guard"), live=True) == ["remote"]
     site.run(live=True)
     log = site.logged()
     assert [e.reason for e in log if e.type == "started"] == ["normal", "lockdown", "normal", "lockdown", "normal"]
     assert [e.details["actor"] for e in log if e.type in ("mode", "granted")] == ["guard"] * 4
+
+
+def test_a_lockdown_stored_under_a_doors_name_is_kept(site):
+    (site.folder / "lockdown-0123456789abcdef").touch()
+    site.run(live=True)
+    assert site.reasons("started") == ["lockdown"]
+
+
+@pytest.mark.parametrize("other", ["normal", "hold_open"])
+def test_no_other_mode_ends_a_lockdown(site, other):
+    def ask():
+        with pytest.raises(DoorError, match="end the lockdown first"):
+            site.terminal.set_mode(other, "guard")
+        assert site.terminal.status().mode == "lockdown"
+
+    site.run(mode(site, "lockdown"), ask, live=True)
+
+
+@pytest.mark.parametrize("stall_s", [0, 0.3], ids=["on its way", "behind the disk"])
+def test_a_late_command_opens_nothing(site, monkeypatch, stall_s):
+    def late(command, *arguments):
+        def ask():
+            with pytest.raises(DoorError, match=r"stale|too late"):
+                getattr(site.terminal, command)(*arguments, "guard", time.monotonic() + stall_s / 2)
+            states.append((site.terminal.status().mode, site.terminal.status().unlocked))
+
+        return ask
+
+    states, append = [], AuditLog.append
+    monkeypatch.setattr(AuditLog, "append", lambda *arguments: time.sleep(stall_s) or append(*arguments))
+    site.run(late("unlock"), late("set_mode", "hold_open"), mode(site, "lockdown"), late("end_lockdown"), live=True)
+    assert states == [("normal", False), ("normal", False), ("lockdown", False)]
+
+
+def test_the_screen_follows_an_unlock_and_an_enrolment_in_the_sites_words(site):
+    shown = []
+
+    def note():
+        shown.append(site.terminal.screen().text)
+
+    def unlocked():
+        return site.terminal.status().unlocked
+
+    script = lambda: site.terminal.enrolling(60, "nurse"), stand(GRACE, 4), note, lambda: site.terminal.enrolling(0)
+    script += stand(GRACE, 3), note, lambda: site.terminal.unlock("guard"), until(unlocked), note
+    assert site.run(*script, screen={"unlocked": "Adelante"}) == ["remote"]
+    assert (shown, site.reasons("admin")) == (["Enrolling. Look at the camera", "", "Adelante"], ["enrolment_at_door"])
 
 
 def test_metrics_health_and_the_snapshot(site):
