@@ -177,7 +177,11 @@ def open_enroller(
         gallery = None
         if create or Gallery.exists(folder):
             space = opened.manifest.feature_space
-            gallery = Gallery.open_or_create(folder, space, key_file=key_file, keep_crops=keep_crops)
+            gallery = Gallery.open_or_create(
+                folder,
+                space,
+                key_file=key_file,
+            )
             resources.enter_context(gallery)
             if create and keep_crops and not gallery.keep_crops:
                 gallery.set_keep_crops(True)

@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 from typing import Literal, TypeVar
@@ -15,15 +15,12 @@ from edge.fleet import subjects
 from edge.fleet.certificates import CLIENT, Authority, user_name
 from edge.fleet.wire import Credentials, Enrolment, FleetError, Report
 from edge.gallery.crypto import Sealer, derive
-from edge.gallery.database import Database, connect
-from edge.gallery.files import replacing
 from edge.gallery.records import Person
 from edge.gallery.store import Gallery
+from edge.system.sqlite import Database, Format
 
 FILE_NAME = "fleet.db"
-FORMAT = 1
-APPLICATION_ID = int.from_bytes(b"FLfl", "big")
-TABLES = """
+_TABLES = """
 CREATE TABLE records (kind TEXT NOT NULL, id TEXT NOT NULL, sealed BLOB NOT NULL, PRIMARY KEY (kind, id));
 
 -- Rises with each change to a door or a group.
@@ -46,6 +43,7 @@ CREATE INDEX items_by_seq ON items (grp, seq);
 -- Messages that a newer one has replaced, to be overwritten on the server.
 CREATE TABLE replaced (grp TEXT NOT NULL, seq INTEGER NOT NULL, PRIMARY KEY (grp, seq)) WITHOUT ROWID;
 """
+FORMAT = Format(name="fleet registry", tag=b"FLfl", tables=_TABLES, error=FleetError)
 
 
 class Record(msgspec.Struct, frozen=True, kw_only=True):
@@ -104,14 +102,6 @@ class Pulse(Record, frozen=True, kw_only=True):
 Kept = TypeVar("Kept", bound=Record)
 
 
-class _FleetDatabase(Database):
-    def _check_format(self) -> None:
-        with self.connection() as sql:
-            found = [sql.execute(f"PRAGMA {name}").fetchone()[0] for name in ("application_id", "user_version")]
-        if found != [APPLICATION_ID, FORMAT]:
-            raise FleetError(f"{self.path} is not a fleet's registry of format {FORMAT}")
-
-
 class Registry:
     """Borrows the host's gallery, from whose secret every key of the fleet is derived. Threads may share it."""
 
@@ -119,7 +109,7 @@ class Registry:
         if not self.exists(gallery.folder):
             raise FleetError(f"{gallery.folder} is not a fleet's administration host; see `facelatch fleet init`")
         self.gallery, self._sealer = gallery, _sealer(gallery)
-        self.database = _FleetDatabase(gallery.folder / FILE_NAME)
+        self.database = Database(gallery.folder / FILE_NAME, FORMAT, gallery.reserve)
         try:
             self._root = gallery.subkey(f"fleet {self.settings.fleet}")
         except BaseException:
@@ -133,10 +123,7 @@ class Registry:
 
     @classmethod
     def create(cls, gallery: Gallery, settings: Settings) -> "Registry":
-        with replacing(gallery.folder / FILE_NAME) as draft, closing(connect(draft)) as sql:
-            sql.executescript(f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT}; {TABLES}")
-            _put(sql, _sealer(gallery), settings)
-            sql.execute("PRAGMA journal_mode = WAL")
+        FORMAT.create(gallery.folder / FILE_NAME, lambda sql: _put(sql, _sealer(gallery), settings))
         return cls(gallery)
 
     def __enter__(self) -> "Registry":

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from edge.fleet import subjects
 from edge.fleet.certificates import CLIENT, SERVER, SERVER_NAME, Authority, user_name
 from edge.fleet.wire import MAX_MESSAGE_BYTES, FleetError
-from edge.gallery.files import make_private_folder, replacing
+from edge.system.files import make_private_folder, replacing
 
 ROUTE_PORT_OFFSET = 2000  # 4222 for clients, 6222 between servers
 USERS_FILE = "users.conf"

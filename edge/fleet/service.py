@@ -10,8 +10,8 @@ from edge.fleet.follower import Follower
 from edge.fleet.host import Host
 from edge.fleet.mirror import invitation_of
 from edge.fleet.registry import Registry
-from edge.gallery.files import take_owner
 from edge.gallery.store import Gallery
+from edge.system.files import take_owner
 from edge.terminal.audit import AuditLog
 
 log = logging.getLogger(__name__)

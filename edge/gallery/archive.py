@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.kdf.scrypt import Scrypt
 
 from edge.errors import GalleryError
 from edge.gallery.crypto import KEY_BYTES, DamagedError, Sealer
-from edge.gallery.files import replacing
+from edge.system.files import replacing
 
 FORMAT = 1
 MIN_PASSPHRASE = 12
@@ -28,10 +28,18 @@ class Member(msgspec.Struct):
     sha256: str
 
 
+class Origin(msgspec.Struct):
+    """Where a restore on the same machine finds what has changed since."""
+
+    folder: bytes
+    key_file: bytes
+
+
 class Contents(msgspec.Struct):
     gallery_id: str
     key: bytes  # the master key of the copy, which is not the live gallery's
     members: list[Member]
+    origin: Origin | None = None
 
 
 class _Version(msgspec.Struct):
@@ -49,8 +57,10 @@ def check_passphrase(passphrase: str) -> None:
         raise GalleryError(f"a backup's passphrase needs at least {MIN_PASSPHRASE} characters")
 
 
-def pack(path: Path, files: list[Path], gallery_id: str, key: bytes, passphrase: str) -> None:
-    contents = Contents(gallery_id, key, [Member(file.name, file.stat().st_size, _sha256(file)) for file in files])
+def pack(path: Path, files: list[Path], gallery_id: str, key: bytes, origin: Origin, passphrase: str) -> None:
+    contents = Contents(
+        gallery_id, key, [Member(file.name, file.stat().st_size, _sha256(file)) for file in files], origin
+    )
     salt = os.urandom(16)
     sealed = _sealer(passphrase, salt, SCRYPT_LOG2_COST).seal(msgspec.json.encode(contents), "backup")
     with replacing(path) as draft, zipfile.ZipFile(draft, "w", strict_timestamps=False) as archive:

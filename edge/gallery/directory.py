@@ -8,13 +8,16 @@ from typing import NamedTuple
 import msgspec
 
 _FEW_CHANGES = 200  # are cheaper to put in their places than to sort everybody again
+# Those that Unicode does not split into a letter and an accent, and the apostrophe that word processors type.
+_PLAIN_LETTERS = str.maketrans("łøđðħŧŋ\u0131\u2019", "loddhtni'") | str.maketrans({"æ": "ae", "œ": "oe", "þ": "th"})
 
 
 def fold(text: str) -> str:
-    """Without case or accents: `nunez` finds Ñúñez."""
+    """Without case or accents: `nunez` finds Ñúñez, and `lukasz` Łukasz."""
     if text.isascii():
         return text.lower()
-    return "".join(char for char in unicodedata.normalize("NFKD", text.casefold()) if not unicodedata.combining(char))
+    decomposed = unicodedata.normalize("NFKD", text.casefold()).translate(_PLAIN_LETTERS)
+    return "".join(char for char in decomposed if not unicodedata.combining(char))
 
 
 class Listing(msgspec.Struct, gc=False):
@@ -62,11 +65,11 @@ class Directory:
     def named(self, name: str) -> list[str]:
         return list(self._ids_by_name.get(name, ()))
 
-    def search(self, query: str, group: str | None) -> Sequence[_Line]:
-        """In order. It is valid until the next update."""
+    def search(self, query: str, group: str | None, also: str | None = None) -> Sequence[_Line]:
+        """In order, with the person whose id is `also`. It is valid until the next update."""
         if self._sorted is None:
             self._sorted = sorted(self._lines.values())
         lines = self._sorted
         for word in set(fold(query).split()):
-            lines = [line for line in lines if word in line.words]
+            lines = [line for line in lines if word in line.words or line.id == also]
         return lines if group is None else [line for line in lines if group in line.groups]

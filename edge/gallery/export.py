@@ -18,7 +18,7 @@ def export_person(gallery: Gallery, person_id: str) -> dict[str, Any]:
             {
                 "format": 1,
                 "exported_at": utc_now(),
-                "person": person,
+                "person": person.to_json(),
                 "schedule": gallery.schedule(person.schedule) if person.schedule else None,
                 "feature_space": gallery.feature_space,
                 "templates": gallery.templates_of(person_id),

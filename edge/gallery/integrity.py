@@ -6,7 +6,7 @@ from functools import cache
 
 from edge.errors import GalleryError
 from edge.gallery.crypto import DamagedError, Sealer
-from edge.gallery.reader import decode_person, decode_roster, read_templates
+from edge.gallery.reader import decode_person, decode_template_list, read_templates
 from edge.gallery.records import Person
 from edge.gallery.store import Gallery
 from edge.gallery.vault import Owner, Session
@@ -31,6 +31,7 @@ def find_damage(gallery: Gallery) -> list[str]:
                 faults.append(f"{count} {what}")
         with _noting(faults, "schedules"):
             gallery.schedules()
+            gallery.holidays()
         with _noting(faults, "the journal"):
             last = 0
             while entries := gallery.journal(last, limit=1000):
@@ -82,7 +83,7 @@ def _checked_person(gallery: Gallery, session: Session, person_id: str) -> Perso
     if row[4:] != gallery.lookup_columns(person):
         raise DamagedError("the look-up columns differ from the record")
     stored = {(template.id, template.pattern) for template in read_templates(session, owner)}
-    if stored != set(decode_roster(owner.sealer.unseal(roster, f"roster {person_id}"))):
+    if stored != set(decode_template_list(owner.sealer.unseal(roster, f"roster {person_id}"))):
         raise DamagedError("a template is missing, or was put back after its removal")
     return person
 

@@ -1,6 +1,7 @@
-"""The master key's file, and the list of erased people beside it. Both outlive the gallery's folder."""
+"""The master key's file, and the lists of erasures and revocations beside it. They outlive the gallery's folder."""
 
 import glob
+import hashlib
 import os
 import re
 from collections.abc import Iterable
@@ -12,8 +13,8 @@ import platformdirs
 
 from edge.errors import GalleryError
 from edge.gallery.crypto import KEY_BYTES, derive, new_key
-from edge.gallery.files import locked, replacing, take_owner
 from edge.gallery.schema import FILE_NAME
+from edge.system.files import locked, private, replacing, take_owner
 
 _MAX_FILE_BYTES = 1 << 20
 
@@ -22,6 +23,7 @@ class _Key(msgspec.Struct):
     gallery: str
     secret: Annotated[bytes, msgspec.Meta(min_length=KEY_BYTES, max_length=KEY_BYTES)]
     folder: bytes = b""  # where the gallery was when the key was made
+    replaces: str = ""  # the fingerprint of the key that the same gallery had before
 
 
 class _Contents(msgspec.Struct):
@@ -40,6 +42,8 @@ class KeyFile:
         self._gallery_id = gallery_id
         self._folder = os.fsencode(gallery_folder.resolve())
         self._erasure_list = self.path.with_name(f"{gallery_id}.erased")
+        place = hashlib.sha256(self._folder).hexdigest()[:12]  # a restored copy keeps a list of its own
+        self.revocation_list = self.path.with_name(f"{gallery_id}.{place}.revocations")
         if self.path.is_relative_to(gallery_folder.resolve()):
             raise GalleryError(f"the key {self.path} is inside the gallery's folder; keep it elsewhere, with --key")
 
@@ -51,30 +55,40 @@ class KeyFile:
             f"{self.path} is not this gallery's key: it belongs to another, or is a copy from before a rotation"
         )
 
-    def newest(self) -> bytes | None:
-        keys = self._read() if self.path.exists() else []
-        return next((key.secret for key in reversed(keys) if key.gallery == self._gallery_id), None)
+    def newest(self, *, made_here: bool = False) -> bytes | None:
+        keys = [key for key in self._read() if key.gallery == self._gallery_id] if self.path.exists() else []
+        return next((key.secret for key in reversed(keys) if not made_here or key.folder == self._folder), None)
 
-    def add(self) -> bytes:
+    def add(self, replaces: str = "") -> bytes:
         """Make a key, and have it on disk before anything is sealed with it."""
         secret = new_key()
         try:
             self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with locked(self.path.parent):
                 keys = self._read() if self.path.exists() else []
-                self._write([*keys, _Key(self._gallery_id, secret, self._folder)])
+                self._write([*keys, _Key(self._gallery_id, secret, self._folder, replaces)])
         except OSError as error:
             raise GalleryError(f"cannot write the key {self.path}: {error.strerror}") from error
         return secret
 
-    def retire_all_but(self, secret: bytes) -> None:
+    def retire_before(self, current: str) -> None:
+        """Delete the keys that led to this one, and those of rotations that were cut short. No other is ours."""
         with locked(self.path.parent):
-            self._write([key for key in self._read() if key.secret == secret or self._serves_another(key)])
+            keys = {fingerprint(key.secret): key for key in self._read()}
+            old, last = set(), keys[current]
+            while last.replaces in keys and not self._serves_another(keys[last.replaces]):
+                old.add(last.replaces)
+                last = keys[last.replaces]
+            old |= {name for name, key in keys.items() if key.replaces in old and key.folder == self._folder}
+            self._write([key for name, key in keys.items() if name == current or name not in old])
 
     def _serves_another(self, key: _Key) -> bool:
-        """Rotating a copy, such as a trial restore, must not lock the original."""
-        original = Path(os.fsdecode(key.folder), FILE_NAME)
-        return key.gallery != self._gallery_id or (key.folder not in (b"", self._folder) and original.exists())
+        """A folder that was copied by hand shares the original's key."""
+        return key.folder not in (b"", self._folder) and Path(os.fsdecode(key.folder), FILE_NAME).exists()
+
+    def revocation_lists(self) -> list[Path]:
+        """Those of this gallery and of its restored copies."""
+        return list(self.path.parent.glob(f"{self._gallery_id}.*.revocations"))
 
     def erasures(self) -> set[str]:
         if not self._erasure_list.exists():
@@ -89,7 +103,7 @@ class KeyFile:
         # Each id starts its own line, so a write that was cut short cannot spoil the next.
         lines = "".join(f"\n{person_id}" for person_id in person_ids)
         if lines and self.can_record_erasures:
-            with open(self._erasure_list, "a", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+            with open(self._erasure_list, "a", opener=private) as file:
                 file.write(lines + "\n")
                 file.flush()
                 os.fsync(file.fileno())

@@ -3,18 +3,19 @@
 import json
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from datetime import datetime
+from contextlib import contextmanager, suppress
+from datetime import date, datetime
 from pathlib import Path
 
 import msgspec
 
+from edge.errors import GalleryError
 from edge.gallery.access import Barred, why_barred
 from edge.gallery.crypto import DamagedError, Sealer
 from edge.gallery.directory import Directory, Listing
 from edge.gallery.keys import KeyFile
 from edge.gallery.records import MAX_TEXT, Change, Page, Person, Template, TemplateEntry, card_value, clean_text
-from edge.gallery.schedules import Schedule
+from edge.gallery.schedules import Schedule, hours_of
 from edge.gallery.vault import Owner, Session, Vault
 
 _BATCH = 500  # people read in one transaction; a long one would hold up erasures
@@ -27,7 +28,7 @@ TEMPLATES = (
 _decode_listing = msgspec.msgpack.Decoder(Listing).decode
 decode_person = msgspec.msgpack.Decoder(Person).decode
 _decode_template = msgspec.msgpack.Decoder(Template).decode
-decode_roster = msgspec.msgpack.Decoder(list[tuple[str, int]]).decode
+decode_template_list = msgspec.msgpack.Decoder(list[tuple[str, int]]).decode
 
 
 class GalleryReader(Vault):
@@ -44,6 +45,10 @@ class GalleryReader(Vault):
     def template_count(self) -> int:
         with self.session() as session:
             return session.sql.execute("SELECT count(*) FROM templates").fetchone()[0]
+
+    def face_count(self) -> int:
+        """People who have a template."""
+        return self.database.read("SELECT count(DISTINCT slot) FROM templates")[0][0]
 
     def person(self, person_id: str) -> Person | None:
         return self._person_where("id", person_id) if person_id.isascii() else None
@@ -83,15 +88,38 @@ class GalleryReader(Vault):
             return self._people_with(directory.named(clean_text(name, "a name")))
 
     def search(self, query: str = "", *, group: str | None = None, offset: int = 0, limit: int | None = 50) -> Page:
-        """A page, by name, of those whose name, external id or card holds every word of the query."""
+        """A page, by name, of those whose name, external id or card holds every word of the query.
+
+        A whole card is found in any of its spellings.
+        """
+        holder = None
+        with suppress(GalleryError):
+            holder = self.person_by_card(query[:MAX_TEXT])
         with self._current_directory() as directory:
-            found = directory.search(query[:MAX_TEXT], group and clean_text(group, "a group"))
+            found = directory.search(
+                query[:MAX_TEXT], group and clean_text(group, "a group"), holder.id if holder else None
+            )
             return Page(self._people_with([line.id for line in found[max(offset, 0) :][:limit]]), len(found))
 
     def why_barred(self, person: Person, at: datetime, *, clock_trusted: bool = True) -> Barred | None:
         """None if the person may enter at this time."""
         schedule = self.schedule(person.schedule) if person.schedule else None
         return why_barred(person, schedule, at, clock_trusted=clock_trusted)
+
+    def hours_of(self, person: Person) -> list[Schedule] | None:
+        """See `schedules.hours_of`, which is quicker for many people."""
+        return hours_of(person, self.schedules()) if person.schedule or person.groups else None
+
+    def holidays(self) -> dict[date, str]:
+        """Their names, by day."""
+        rows = self.database.read("SELECT record FROM holidays")
+        return dict(sorted(self.open_holidays(rows[0][0]).items())) if rows else {}
+
+    def open_holidays(self, sealed: bytes) -> dict[date, str]:
+        return msgspec.msgpack.decode(self._common.unseal(sealed, "the holidays"), type=dict[date, str])
+
+    def open_schedule(self, tag: bytes, sealed: bytes) -> Schedule:
+        return msgspec.msgpack.decode(self._common.unseal(sealed, f"schedule {tag.hex()}"), type=Schedule)
 
     def schedule(self, name: str) -> Schedule | None:
         tag = self._tag("schedule", clean_text(name, "a schedule's name"))
@@ -115,10 +143,12 @@ class GalleryReader(Vault):
             owner = session.find(person_id)
             return read_templates(session, owner) if owner else []
 
-    def roster(self, person_id: str) -> list[TemplateEntry]:
+    def template_entries(self, person_id: str) -> list[TemplateEntry]:
         """The ids and patterns of a person's templates, without reading a map."""
         with self.session() as session:
-            return [TemplateEntry(*entry) for entry in self._roster(session, session.owner(person_id))]
+            return [TemplateEntry(*entry) for entry in self._template_list(session, session.owner(person_id))]
+
+    roster = template_entries
 
     def changes(self, since_revision: int = 0, space: str | None = None) -> Iterator[Change]:
         """Everybody changed or erased after a revision, oldest change first, with their sketches of `space`.
@@ -144,14 +174,14 @@ class GalleryReader(Vault):
                 sealer = Sealer(session.unwrap(person_id, wrapped))
                 entries = [
                     TemplateEntry(name, pattern, _open_sketch(sealer, sketches.get(name), f"sketch {name} {space}"))
-                    for name, pattern in decode_roster(sealer.unseal(roster, f"roster {person_id}"))
+                    for name, pattern in decode_template_list(sealer.unseal(roster, f"roster {person_id}"))
                 ]
                 yield Change(person_id, revision, False, tuple(entries))
             since_revision = rows[-1][0]
 
-    def _roster(self, session: Session, owner: Owner) -> list[tuple[str, int]]:
+    def _template_list(self, session: Session, owner: Owner) -> list[tuple[str, int]]:
         (roster,) = session.sql.execute("SELECT roster FROM people WHERE slot = ?", (owner.slot,)).fetchone()
-        return decode_roster(owner.sealer.unseal(roster, f"roster {owner.id}"))
+        return decode_template_list(owner.sealer.unseal(roster, f"roster {owner.id}"))
 
     def _person_where(self, column: str, value: object) -> Person | None:
         with self.session() as session:
@@ -170,10 +200,8 @@ class GalleryReader(Vault):
     def _schedules_where(self, condition: str, *values: object) -> list[Schedule]:
         with self.session() as session:
             rows = session.sql.execute(f"SELECT tag, record FROM schedules WHERE {condition}", values).fetchall()
-        return [
-            msgspec.msgpack.decode(self._common.unseal(record, f"schedule {tag.hex()}"), type=Schedule)
-            for tag, record in rows
-        ]
+            holidays = frozenset(self.holidays() if rows else ())
+        return [msgspec.structs.replace(self.open_schedule(*row), holidays=holidays) for row in rows]
 
     @contextmanager
     def _current_directory(self) -> Iterator[Directory]:

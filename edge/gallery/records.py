@@ -5,6 +5,7 @@ import re
 import secrets
 import unicodedata
 from datetime import MAXYEAR, MINYEAR, date, datetime, time, timedelta, timezone, tzinfo
+from typing import Any, Literal, get_args
 
 import msgspec
 import numpy as np
@@ -13,15 +14,19 @@ from numpy.typing import ArrayLike, NDArray
 
 from edge.bundle.patterns import BLOCKS, CLEAR
 from edge.errors import GalleryError
+from edge.gallery.cards import card_value as card_value
 
 MAX_TEXT = 200
 MAX_NOTE = 2000
 MAX_GROUPS = 256
 MAX_TEMPLATES = 100
+MAX_LOOKS = 5  # learned at a door, besides the enrolled templates
 MAX_CROP_BYTES = 1 << 20
 
+WithoutFace = Literal["card", "card_and_pin"]
+Origin = Literal["photo", "learned"]
+
 _ID = re.compile(r"[0-9a-f]{32}")
-_CARD = re.compile(r"(?:([0-9]{1,20})\s*/\s*)?([0-9]{1,20})")
 # Control codes, halves of surrogate pairs, and the overrides that make text read backwards.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
 
@@ -42,17 +47,6 @@ def clean_text(text: str, what: str, limit: int = MAX_TEXT) -> str:
     if found := _UNPRINTABLE.search(text):
         raise GalleryError(f"{what} holds the unprintable character U+{ord(found.group()):04X}")
     return text
-
-
-def card_value(text: str) -> int:
-    """A card's data bits as one number: `123/45678` and `8106606` are the same card."""
-    match = _CARD.fullmatch(text.strip())
-    if match is None:
-        raise GalleryError("a card is written as facility/number, such as 123/45678, or as one decimal number")
-    facility, number = match.groups()
-    if facility is not None and int(number) >> 16:
-        raise GalleryError("the number after a card's facility code can be at most 65535")
-    return int(facility or 0) << 16 | int(number)
 
 
 def parse_moment(text: str, *, end: bool = False, zone: tzinfo | None = None) -> datetime:
@@ -98,7 +92,7 @@ class Consent(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Person(msgspec.Struct, frozen=True, kw_only=True):
-    """Checked and normalised when made. Change one with `replace`, then `Gallery.update_person`."""
+    """Checked and normalised when made. A stored one is changed through the `Editor`."""
 
     id: str = msgspec.field(default_factory=new_id)
     name: str
@@ -107,31 +101,69 @@ class Person(msgspec.Struct, frozen=True, kw_only=True):
     groups: tuple[str, ...] = ()
     valid_from: datetime | None = None
     valid_until: datetime | None = None  # the first moment that is no longer valid
-    schedule: str | None = None  # None is at all hours
+    schedule: str | None = None  # None is the hours of their groups, and all hours if those have none
     consent: Consent | None = None
     retain_until: datetime | None = None  # erased from this moment on
     suspended: bool = False
+    suspension: str | None = None  # why, if an import or a restore suspended them
     long_unlock: bool = False  # the door stays unlocked for its longer time
+    without_face: WithoutFace | None = None  # what else opens the door for them
+    pin_hash: bytes | None = None
     enrolled_at: datetime = msgspec.field(default_factory=utc_now)
     revision: int = 0  # counts the stored changes to this record
 
     def __post_init__(self) -> None:
         _check_id(self.id)
-        force_setattr(self, "name", clean_text(self.name, "a name"))
-        for field, what in (("external_id", "an external id"), ("card", "a card"), ("schedule", "a schedule's name")):
-            if (text := getattr(self, field)) is not None:
-                force_setattr(self, field, clean_text(text, what))
-        if self.card is not None:
-            card_value(self.card)
-        if isinstance(self.groups, str) or len(self.groups) > MAX_GROUPS:
-            raise GalleryError(f"groups are a list of at most {MAX_GROUPS} names")
-        force_setattr(self, "groups", tuple(dict.fromkeys(clean_text(group, "a group") for group in self.groups)))
+        field = "name"
+        try:  # `about` would double the time that it takes to read a record
+            force_setattr(self, field, clean_text(self.name, "a name"))
+            for field, what in (
+                ("external_id", "an external id"),
+                ("schedule", "a schedule's name"),
+                ("card", "a card"),
+            ):
+                if (text := getattr(self, field)) is not None:
+                    force_setattr(self, field, clean_text(text, what))
+            if self.card is not None:
+                card_value(self.card)
+            field = "groups"
+            if isinstance(self.groups, str) or len(self.groups) > MAX_GROUPS:
+                raise GalleryError(f"groups are a list of at most {MAX_GROUPS} names")
+            force_setattr(self, field, tuple(dict.fromkeys(clean_text(group, "a group") for group in self.groups)))
+        except GalleryError as error:
+            error.field = field
+            raise
         _in_utc(self, "valid_from", "valid_until", "retain_until", "enrolled_at")
         if self.valid_from and self.valid_until and self.valid_until <= self.valid_from:
-            raise GalleryError("the validity ends before it begins")
+            raise GalleryError("the validity ends before it begins", field="valid_until")
+        if self.without_face and self.without_face not in get_args(WithoutFace):
+            raise GalleryError("without their face, people enter by card or card_and_pin", field="without_face")
+        if self.suspension and not self.suspended:
+            force_setattr(self, "suspension", None)
 
     def replace(self, **changes: object) -> "Person":
         return Person(**{**msgspec.structs.asdict(self), **changes})
+
+    @property
+    def withdrew_consent(self) -> bool:
+        return bool(self.consent and self.consent.withdrawn_at)
+
+    def has_access(self, at: datetime) -> bool:
+        """Whether their record admits them at some hours, from this time on. A door asks the access check."""
+        ended = any(end and end <= at for end in (self.valid_until, self.retain_until))
+        return not (self.suspended or ended or (self.withdrew_consent and not self.without_face))
+
+    def loses_from(self, old: "Person", at: datetime) -> bool:
+        """Whether this record shuts them out at this time, or of some doors, where the old one did not."""
+        postponed = self.valid_from and self.valid_from > max(old.valid_from or at, at)
+        lost_card = old.card and not self.card
+        return bool(not self.has_access(at) or postponed or lost_card or (old.groups and not self.groups))
+
+    def to_json(self) -> dict[str, Any]:
+        """Without the PIN's hash, which is quick to guess."""
+        fields = msgspec.to_builtins(self)
+        fields["has_pin"] = fields.pop("pin_hash") is not None
+        return fields
 
 
 class Template(msgspec.Struct, frozen=True, kw_only=True):
@@ -146,6 +178,8 @@ class Template(msgspec.Struct, frozen=True, kw_only=True):
     crop: bytes | None = None  # the aligned face as an image file; stored only if the gallery keeps crops
     source_digest: str | None = None  # of the photo, so that an import can be run again
     created_at: datetime = msgspec.field(default_factory=utc_now)
+    origin: Origin = "photo"
+    expires_at: datetime | None = None  # of a learned look
 
     def __post_init__(self) -> None:
         _check_id(self.id)

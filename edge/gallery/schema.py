@@ -1,12 +1,14 @@
-"""Format 1 of gallery.db. Every BLOB is ciphertext or a keyed hash."""
+"""The format of gallery.db. Every BLOB is ciphertext or a keyed hash."""
 
 from typing import NamedTuple
 
-FILE_NAME = "gallery.db"
-FORMAT = 1
-APPLICATION_ID = int.from_bytes(b"FLgy", "big")
+from edge.errors import GalleryError
+from edge.gallery.crypto import DamagedError
+from edge.system.sqlite import Format
 
-TABLES = """
+FILE_NAME = "gallery.db"
+
+_TABLES = """
 CREATE TABLE gallery (
     id TEXT NOT NULL,
     key_fingerprint TEXT NOT NULL,
@@ -53,6 +55,19 @@ CREATE TABLE state (slot INTEGER NOT NULL, name TEXT NOT NULL, value BLOB NOT NU
 CREATE TABLE journal (sequence INTEGER PRIMARY KEY, entry BLOB NOT NULL);
 """
 
+# Records have gained fields too. A release that would overlook them, and so admit too many, refuses this format.
+_FORMAT_2 = (
+    "ALTER TABLE gallery ADD COLUMN is_copy INTEGER NOT NULL DEFAULT 0",  # restored, and not declared the replacement
+    "ALTER TABLE templates ADD COLUMN expiry_day INTEGER",  # of a learned look
+    "CREATE INDEX templates_by_expiry ON templates (expiry_day) WHERE expiry_day IS NOT NULL",
+    "CREATE TABLE revoked (name TEXT PRIMARY KEY, changed INTEGER NOT NULL)",  # tokens, passwords and doors
+    "CREATE TABLE holidays (changed INTEGER NOT NULL, record BLOB NOT NULL)",  # one row at most
+)
+
+FORMAT = Format(
+    name="gallery", tag=b"FLgy", tables=_TABLES, upgrades=[_FORMAT_2], error=GalleryError, damaged=DamagedError
+)
+
 
 class Header(NamedTuple):
     """The one row of the `gallery` table."""
@@ -68,3 +83,4 @@ class Header(NamedTuple):
     deleted_at: int = 0
     scrubbed_at: int = 0
     journal_sequence: int = 0
+    is_copy: bool = False

@@ -2,22 +2,24 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import datetime
+from contextlib import suppress
+from datetime import date, datetime, timedelta
 from pathlib import Path
 
-import msgspec
 from msgspec.msgpack import encode
 from msgspec.structs import replace
 
 from edge.errors import GalleryError
-from edge.gallery import database, lease, schema
-from edge.gallery.crypto import KEY_BYTES, WRAPPED_KEY_BYTES, Sealer, new_key
-from edge.gallery.files import locked, make_private_folder
+from edge.gallery import lease, schema
+from edge.gallery.crypto import KEY_BYTES, WRAPPED_KEY_BYTES, DamagedError, Sealer, new_key
 from edge.gallery.keys import KeyFile, fingerprint
 from edge.gallery.reader import TEMPLATES, GalleryReader
-from edge.gallery.records import MAX_TEMPLATES, Person, Template, card_value, new_id, utc_now
-from edge.gallery.schedules import Schedule
+from edge.gallery.records import MAX_LOOKS, MAX_TEMPLATES, Person, Template, card_value, clean_text, new_id, utc_now
+from edge.gallery.schedules import MAX_HOLIDAYS, Schedule
 from edge.gallery.vault import Owner, Session, UnknownPersonError, wrapper
+from edge.system.files import locked, make_private_folder
+
+LOOK_LIFETIME = timedelta(days=60)
 
 
 class ConflictError(GalleryError):
@@ -34,7 +36,7 @@ class Gallery(GalleryReader):
 
     @classmethod
     def open_or_create(
-        cls, folder: Path, feature_space: str, *, key_file: Path | None = None, keep_crops: bool = False
+        cls, folder: Path, feature_space: str, *, key_file: Path | None = None, keep_crops: bool = True
     ) -> "Gallery":
         """`keep_crops` applies to a new gallery only."""
         folder = Path(folder)
@@ -47,8 +49,11 @@ class Gallery(GalleryReader):
                     master = keys.add()
                     secret = wrapper(master).seal(new_key(), f"secret {gallery_id}")
                     header = schema.Header(gallery_id, fingerprint(master), secret, feature_space, keep_crops, new_id())
-                    database.create(folder / schema.FILE_NAME, header)
-        return cls(folder, key_file, feature_space)
+                    insert = f"INSERT INTO gallery VALUES ({','.join('?' * len(header))})"
+                    schema.FORMAT.create(folder / schema.FILE_NAME, lambda sql: sql.execute(insert, header))
+        gallery = cls(folder, key_file, feature_space)
+        gallery.reserve.refill()
+        return gallery
 
     @staticmethod
     def exists(folder: Path) -> bool:
@@ -81,7 +86,7 @@ class Gallery(GalleryReader):
                 sql.execute("UPDATE keys SET wrapped = ? WHERE slot = ?", (wrapped, slot))
             assert slot is not None
             owner = Owner(person.id, slot, Sealer(key))
-            self._write_person(session, owner, person)
+            self.write_person(session, owner, person)
             self._write_templates(session, owner, [], templates)
             self.log(session, "person_added", owner, {"name": person.name, **_summary(templates)}, note)
         return person
@@ -95,39 +100,84 @@ class Gallery(GalleryReader):
             if stored.revision != person.revision:
                 raise ConflictError(f"{stored.name} was changed by somebody else meanwhile; read the record again")
             person = person.replace(revision=stored.revision + 1)
-            before, after = msgspec.to_builtins(stored), msgspec.to_builtins(person)
+            before, after = stored.to_json(), person.to_json()
             edits = {field: [before[field], after[field]] for field in after if before[field] != after[field]}
             del edits["revision"]
+            if person.pin_hash != stored.pin_hash:
+                edits["has_pin"] = [before["has_pin"], after["has_pin"]]
             if not edits:
                 return stored
-            self._write_person(session, owner, person)
+            self._revoking()
+            self.write_person(session, owner, person)
+            if person.withdrew_consent:
+                self._drop_templates(session, owner, self._looks(session, owner))
             action = "person_updated"
             if "suspended" in edits:
                 action = "person_suspended" if person.suspended else "person_reinstated"
             self.log(session, action, owner, {"name": person.name, "changes": edits}, note)
         return person
 
+    def update_people(
+        self, people: Sequence[Person], *, note: str | None = None, take_cards: bool = False
+    ) -> list[Person]:
+        """All or nothing, so they may swap cards. With `take_cards`, whoever else holds one of theirs loses it."""
+        with self.session(write=True) as session:
+            moved = [(one.id,) for one in people if (stored := self.person(one.id)) and stored.card != one.card]
+            session.sql.executemany("UPDATE people SET card_tag = NULL WHERE id = ?", moved)
+            for person in people:
+                holder = self.person_by_card(person.card) if take_cards and person.card else None
+                if holder and holder.id != person.id:
+                    self.update_person(holder.replace(card=None), note=note)
+            return [self.update_person(person, note=note) for person in people]
+
     def add_templates(self, person_id: str, templates: Sequence[Template], *, note: str | None = None) -> None:
         with self.session(write=True) as session:
             owner = session.owner(person_id)
             self._leave_to_host(lease.ITEM + person_id)
-            self._write_templates(session, owner, self._roster(session, owner), templates)
+            self._write_templates(session, owner, self._template_list(session, owner), templates)
             self.log(session, "templates_added", owner, _summary(templates), note)
 
+    def add_look(self, person_id: str, look: Template, lifetime: timedelta = LOOK_LIFETIME) -> Template:
+        """Keep a face that this door has learned, in place of their oldest if they have MAX_LOOKS.
+
+        The caller has made sure that it is theirs, by their enrolled photos. It never leaves this gallery's door.
+        """
+        look = replace(look, origin="learned", expires_at=look.created_at + lifetime, crop=None, source_digest=None)
+        with self.session(write=True) as session:
+            owner, person = session.owner(person_id), self.person(person_id)
+            looks = self._looks(session, owner)
+            if person is None or person.withdrew_consent or len(looks) == len(self._template_list(session, owner)):
+                raise GalleryError("a look is learned only of somebody who consents and has an enrolled photo")
+            self._drop_templates(session, owner, looks[: max(len(looks) + 1 - MAX_LOOKS, 0)])
+            self._write_templates(session, owner, self._template_list(session, owner), [look])
+            self.log(session, "look_learned", owner, _summary([look]))
+        return look
+
     def remove_template(self, template_id: str, *, note: str | None = None) -> None:
+        """An enrolled photo takes the person's learned looks with it, since they may have been learned from it."""
         with self.session(write=True) as session:
             query = "SELECT people.id FROM templates JOIN people USING (slot) WHERE templates.id = ?"
             row = session.sql.execute(query, (template_id,)).fetchone() if template_id.isascii() else None
             if row is None:
                 raise GalleryError(f"no template has the id {template_id[:64]!r}")
-            owner = session.owner(row[0])
-            self._leave_to_host(lease.ITEM + owner.id)
-            session.sql.execute("DELETE FROM templates WHERE id = ?", (template_id,))
-            session.sql.execute("DELETE FROM sketches WHERE slot = ? AND template = ?", (owner.slot, template_id))
-            kept = [entry for entry in self._roster(session, owner) if entry[0] != template_id]
-            self._write_templates(session, owner, kept, [])
-            session.mark_deletion()
-            self.log(session, "template_removed", owner, {"templates": [template_id]}, note)
+            owner, removed = session.owner(row[0]), [template_id]
+            if template_id not in (looks := self._looks(session, owner)):
+                self._leave_to_host(lease.ITEM + owner.id)
+                removed += looks
+                with suppress(DamagedError):
+                    self.revoke(self._revocation_name(owner.id, self.templates([template_id])[template_id]))
+            self._drop_templates(session, owner, removed)
+            self.log(session, "template_removed", owner, {"templates": removed}, note)
+
+    def drop_revoked_templates(self) -> None:
+        """After a restore: the photos that were removed since, and with them every learned look."""
+        with self.session(write=True) as session:
+            any_revoked = self.database.read("SELECT 1 FROM revoked WHERE name LIKE 'template %' LIMIT 1")
+            for (person_id,) in self.database.read("SELECT id FROM people WHERE record IS NOT NULL"):
+                owner = session.owner(person_id)
+                templates = self.templates_of(person_id) if any_revoked else []
+                gone = [one.id for one in templates if self.is_revoked(self._revocation_name(person_id, one))]
+                self._drop_templates(session, owner, gone + self._looks(session, owner))
 
     def erase(self, person_id: str, *, reason: str = "removed", for_good: bool = True) -> None:
         """Destroy the person's key and all under it. `reason` outlives them in the log, so it names nobody.
@@ -140,6 +190,7 @@ class Gallery(GalleryReader):
             if row is None:
                 raise UnknownPersonError(person_id)
             self._leave_to_host(lease.ITEM + person_id)
+            self._revoking(_size_of_templates(session, row[0]))
             session.sql.execute("UPDATE keys SET wrapped = ? WHERE slot = ?", (bytes(WRAPPED_KEY_BYTES), row[0]))
             for table in ("templates", "sketches", "state"):
                 session.sql.execute(f"DELETE FROM {table} WHERE slot = ?", row)
@@ -158,10 +209,14 @@ class Gallery(GalleryReader):
         return [person for person in people if person.retain_until and person.retain_until <= now]
 
     def purge_due(self, now: datetime | None = None) -> list[str]:
-        """Erase those whose retention has passed, and return their ids. Call it only while the clock is trusted."""
+        """Erase those whose retention has passed, and return their ids. Call it only while the clock is trusted.
+
+        Learned looks that have expired go too.
+        """
+        self._expire_looks(now or utc_now())
         if not self.due_for_purge(now):  # the usual case takes no write lock
             self.finish_erasure(wait=False)
-            database.keep_reserve(self.folder)
+            self.reserve.refill()
             return []
         with self.mirroring():
             due = [person.id for person in self.due_for_purge(now)]
@@ -186,7 +241,8 @@ class Gallery(GalleryReader):
             schedule = replace(schedule, revision=revision + 1)
             self._write_schedule(session, schedule, removed=False)
             windows = [str(window) for window in schedule.windows]
-            self.log(session, "schedule_set", None, {"name": schedule.name, "zone": schedule.zone, "windows": windows})
+            facts = {"name": schedule.name, "zone": schedule.zone, "windows": windows, "groups": schedule.groups}
+            self.log(session, "schedule_set", None, facts)
         return schedule
 
     def remove_schedule(self, name: str) -> None:
@@ -197,8 +253,28 @@ class Gallery(GalleryReader):
             query = "SELECT count(*) FROM people WHERE schedule_tag = ?"
             if users := session.sql.execute(query, (self._tag("schedule", schedule.name),)).fetchone()[0]:
                 raise ConflictError(f"the schedule {name!r} is in use (people: {users}); give them another first")
+            if schedule.groups:  # their members would get in at all hours
+                raise ConflictError(
+                    f"the schedule {name!r} gives the hours of {schedule.groups[0]!r}; take it off first"
+                )
             self._write_schedule(session, replace(schedule, windows=(), revision=schedule.revision + 1), removed=True)
             self.log(session, "schedule_removed", None, {"name": schedule.name})
+
+    def set_holidays(self, holidays: Mapping[date, str]) -> None:
+        """Replace the site's holidays: a name for each day."""
+        if len(holidays) > MAX_HOLIDAYS:
+            raise GalleryError(f"there can be at most {MAX_HOLIDAYS:,} holidays; remove the past ones")
+        named = {day: clean_text(name, "a holiday's name") for day, name in holidays.items()}
+        with self.session(write=True) as session:
+            self._leave_to_host(lease.STATE)
+            if named == (before := self.holidays()):
+                return
+            self._revoking()
+            sealed = self._common.seal(encode(named), "the holidays")
+            session.sql.execute("DELETE FROM holidays")
+            session.sql.execute("INSERT INTO holidays VALUES (?, ?)", (session.next_revision(), sealed))
+            added, removed = (sorted(map(str, days)) for days in (named.keys() - before, before.keys() - named))
+            self.log(session, "holidays_set", None, {"added": added[:50], "removed": removed[:50]})
 
     def set_keep_crops(self, keep: bool) -> None:
         """Turning it off deletes the crops that were kept."""
@@ -257,13 +333,17 @@ class Gallery(GalleryReader):
         if not self._attribution.mirroring and self.state(mark):
             raise GalleryError("this door has that from its fleet: make the change at the administration host")
 
-    def _write_person(self, session: Session, owner: Owner, person: Person) -> None:
+    def write_person(self, session: Session, owner: Owner, person: Person) -> None:
         if person.schedule and self.schedule(person.schedule) is None:
-            raise GalleryError(f"there is no schedule called {person.schedule!r}; see `facelatch gallery schedule`")
+            raise GalleryError(
+                f"there is no schedule called {person.schedule!r}; see `facelatch gallery schedule`", field="schedule"
+            )
         if person.card and (holder := self.person_by_card(person.card)) and holder.id != person.id:
-            raise ConflictError(f"that card belongs to {holder.name} ({holder.id})")
+            raise ConflictError(f"that card belongs to {holder.name} ({holder.id})", field="card")
         if person.external_id and (holder := self.person_by_external_id(person.external_id)) and holder.id != person.id:
-            raise ConflictError(f"the external id {person.external_id!r} belongs to {holder.name} ({holder.id})")
+            raise ConflictError(
+                f"the external id {person.external_id!r} belongs to {holder.name} ({holder.id})", field="external_id"
+            )
         session.sql.execute(
             "UPDATE people SET card_tag = ?, external_tag = ?, schedule_tag = ?, purge_day = ?, record = ?, "
             "changed = ? WHERE slot = ?",
@@ -287,7 +367,8 @@ class Gallery(GalleryReader):
     def _write_templates(
         self, session: Session, owner: Owner, kept: list[tuple[str, int]], added: Sequence[Template]
     ) -> None:
-        if len(kept) + len(added) > MAX_TEMPLATES:
+        photos = sum(template.origin != "learned" for template in added)
+        if photos and len(kept) - len(self._looks(session, owner)) + photos > MAX_TEMPLATES:
             raise GalleryError(f"a person can have at most {MAX_TEMPLATES} templates")
         sql, seal = session.sql, owner.sealer.seal
         for template in added:
@@ -296,17 +377,46 @@ class Gallery(GalleryReader):
                 raise GalleryError(f"this gallery's maps have {size} values, got one of {len(template.data)}")
             record = seal(encode(replace(template, crop=None)), f"template {template.id}")
             crop = seal(template.crop, f"crop {template.id}") if template.crop and session.header.keep_crops else None
-            row = (template.id, owner.slot, record, crop)
-            if not sql.execute("INSERT OR IGNORE INTO templates VALUES (?, ?, ?, ?)", row).rowcount:
+            row = (template.id, owner.slot, record, crop, template.expires_at and _day(template.expires_at))
+            if not sql.execute("INSERT OR IGNORE INTO templates VALUES (?, ?, ?, ?, ?)", row).rowcount:
                 raise ConflictError(f"the template {template.id} is in the gallery already")
         roster = seal(encode(kept + [(template.id, template.pattern) for template in added]), f"roster {owner.id}")
         revision = session.next_revision()
         sql.execute("UPDATE people SET roster = ?, changed = ? WHERE slot = ?", (roster, revision, owner.slot))
 
+    def _revocation_name(self, person_id: str, template: Template) -> str:
+        """By its time and photo, which re-embedding keeps."""
+        tag = self._tag("template", f"{person_id} {template.created_at.timestamp()} {template.source_digest}")
+        return f"template {(tag or b'').hex()}"
+
+    def _looks(self, session: Session, owner: Owner) -> list[str]:
+        """The ids of their learned looks, oldest first."""
+        query = "SELECT id FROM templates WHERE slot = ? AND expiry_day IS NOT NULL ORDER BY rowid"
+        return [name for (name,) in session.sql.execute(query, (owner.slot,))]
+
+    def _drop_templates(self, session: Session, owner: Owner, ids: Sequence[str]) -> None:
+        if not ids:
+            return
+        self._revoking(_size_of_templates(session, owner.slot))
+        rows = [(owner.slot, name) for name in ids]
+        session.sql.executemany("DELETE FROM templates WHERE slot = ? AND id = ?", rows)
+        session.sql.executemany("DELETE FROM sketches WHERE slot = ? AND template = ?", rows)
+        kept = [entry for entry in self._template_list(session, owner) if entry[0] not in ids]
+        self._write_templates(session, owner, kept, [])
+        session.mark_deletion()
+
+    def _expire_looks(self, now: datetime) -> None:
+        query = "SELECT p.id, t.id FROM templates AS t JOIN people AS p USING (slot) WHERE expiry_day <= ?"
+        if self.database.read(query, _day(now)):
+            with self.session(write=True) as session:
+                for person_id, name in self.database.read(query, _day(now)):
+                    self._drop_templates(session, session.owner(person_id), [name])
+
     def _write_schedule(self, session: Session, schedule: Schedule, *, removed: bool) -> None:
+        self._revoking()
         tag = self._tag("schedule", schedule.name)
         assert tag is not None
-        record = self._common.seal(encode(schedule), f"schedule {tag.hex()}")
+        record = self._common.seal(encode(replace(schedule, holidays=frozenset())), f"schedule {tag.hex()}")
         session.sql.execute(
             "REPLACE INTO schedules VALUES (?, ?, ?, ?)", (tag, session.next_revision(), removed, record)
         )
@@ -314,6 +424,12 @@ class Gallery(GalleryReader):
 
 def _day(moment: datetime) -> int:
     return int(moment.timestamp() // 86_400)
+
+
+def _size_of_templates(session: Session, slot: int) -> int:
+    """Deleting them writes as much again to the write-ahead log, as zeros."""
+    query = "SELECT total(length(record)) + total(length(crop)) FROM templates WHERE slot = ?"
+    return 2 * int(session.sql.execute(query, (slot,)).fetchone()[0])
 
 
 def _summary(templates: Sequence[Template]) -> dict[str, object]:

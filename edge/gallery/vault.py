@@ -2,6 +2,7 @@
 
 import getpass
 import os
+import shutil
 import sqlite3
 import threading
 from collections.abc import Iterator, Mapping
@@ -12,13 +13,17 @@ from typing import NamedTuple
 import msgspec
 
 from edge.errors import GalleryError
-from edge.gallery import schema
+from edge.gallery import revocations, schema
 from edge.gallery.crypto import DamagedError, Sealer, derive
-from edge.gallery.database import Database
-from edge.gallery.keys import KeyFile, fingerprint
+from edge.gallery.keys import HeldKey, KeyFile, fingerprint
 from edge.gallery.records import MAX_NOTE, JournalEntry, clean_text, utc_now
+from edge.system.files import Reserve, locked
+from edge.system.sqlite import Database
 
+RESERVE_BYTES = 4 << 20
+RESTORE_FOLDER = ".restoring"
 _SCRUB_WAIT_MS = 5000
+_ROOM_FOR_A_CHANGE = 16 << 10
 _PREFIXED = "slot = 0 AND instr(name, ?) = 1"
 
 
@@ -73,15 +78,18 @@ class Session(NamedTuple):
         """Have the write-ahead log emptied once this transaction is over."""
         self.sql.execute("UPDATE gallery SET deleted_at = ?", (self.next_revision(),))
 
-    def rewrap(self, master: bytes) -> None:
-        """Put the gallery's secret and every person's key under another master key."""
-        new = wrapper(master)
+    def rewrapped(self, master: bytes) -> tuple[schema.Header, dict[int, bytes]]:
+        """The header and every person's key, by slot, as they would be under another master key."""
+        new, context = wrapper(master), f"secret {self.header.id}"
         rows = self.sql.execute("SELECT slot, id, wrapped FROM people JOIN keys USING (slot) WHERE record IS NOT NULL")
-        keys = [(new.seal(self.unwrap(who, wrapped), f"key {who}"), slot) for slot, who, wrapped in rows.fetchall()]
-        self.sql.executemany("UPDATE keys SET wrapped = ? WHERE slot = ?", keys)
-        context = f"secret {self.header.id}"
+        keys = {slot: new.seal(self.unwrap(who, wrapped), f"key {who}") for slot, who, wrapped in rows}
         secret = new.seal(self.master.unseal(self.header.secret, context), context)
-        self.sql.execute("UPDATE gallery SET key_fingerprint = ?, secret = ?", (fingerprint(master), secret))
+        return self.header._replace(key_fingerprint=fingerprint(master), secret=secret), keys
+
+    def rewrap(self, master: bytes) -> None:
+        header, keys = self.rewrapped(master)
+        self.sql.executemany("UPDATE keys SET wrapped = ? WHERE slot = ?", ((key, slot) for slot, key in keys.items()))
+        self.sql.execute("UPDATE gallery SET key_fingerprint = ?, secret = ?", (header.key_fingerprint, header.secret))
 
 
 def read_header(sql: sqlite3.Connection) -> schema.Header:
@@ -95,6 +103,7 @@ class _Attribution(threading.local):
     actor: str | None = None
     note: str | None = None
     mirroring = False
+    revoking = False  # the transaction may take access away
 
 
 class Vault:
@@ -104,7 +113,13 @@ class Vault:
         self._expected_space = feature_space
         self._attribution = _Attribution()
         self._masters: dict[str, Sealer] = {}
-        self.database = Database(self.folder / schema.FILE_NAME)
+        self.reserve = Reserve(self.folder / "reserve", RESERVE_BYTES)
+        try:
+            self.database = Database(self.folder / schema.FILE_NAME, schema.FORMAT, self.reserve)
+        except (FileNotFoundError, NotADirectoryError):
+            raise GalleryError(
+                f"there is no gallery in {self.folder}; `facelatch gallery add` or `import` makes one"
+            ) from None
         try:
             with self.database.connection() as sql:
                 self.id = read_header(sql).id
@@ -115,6 +130,9 @@ class Vault:
             self.close()
             raise
         self._common = Sealer(derive(self._secret, "common"))
+        if self.database.was_upgraded:
+            with suppress(GalleryError, OSError):
+                self.record_revocations()
 
     def close(self) -> None:
         self.database.close()
@@ -126,6 +144,11 @@ class Vault:
     @property
     def keep_crops(self) -> bool:
         return bool(self._header().keep_crops)
+
+    @property
+    def is_copy(self) -> bool:
+        """Restored beside its original. Until it is declared the replacement, it keeps out of the original's fleet."""
+        return bool(self._header().is_copy)
 
     def revision(self) -> int:
         """Rises with every change from any process, a restore included. Cheap enough to ask at every frame."""
@@ -144,6 +167,10 @@ class Vault:
             yield Session(sql, header, self._master(header.key_fingerprint))
         if write and outermost:
             # The change is committed, so this must not report a failure; `erasure_pending` does.
+            if self._attribution.revoking:
+                self._attribution.revoking = False
+                with suppress(GalleryError, OSError):
+                    self.record_revocations()
             with suppress(GalleryError, OSError):
                 self.finish_erasure(wait=header.deleted_at <= header.scrubbed_at)
 
@@ -176,6 +203,29 @@ class Vault:
         with self.session():
             yield
 
+    def _revoking(self, size: int = 0) -> None:
+        """This transaction may take access away, so it gets room on a full disk and goes into the revocation lists."""
+        self._attribution.revoking = True
+        self.database.make_room(_ROOM_FOR_A_CHANGE + size)
+
+    def record_revocations(self) -> None:
+        """Bring the revocation lists up to date. Every change that may take access away tries this."""
+        if isinstance(self.key_file, HeldKey):
+            return
+        self.database.make_room(4 * _ROOM_FOR_A_CHANGE)
+        for path in (self.key_file.revocation_list, self.folder / revocations.FILE_NAME):
+            if os.access(path.parent, os.W_OK):
+                revocations.update(path, self.session, self.folder.resolve())
+
+    def revoke(self, name: str) -> None:
+        """Note for good that a token, a password or a door is void: no restore undoes this. `name` is no secret."""
+        with self.session(write=True) as session:
+            self._revoking()
+            session.sql.execute("INSERT OR IGNORE INTO revoked VALUES (?, ?)", (name, session.next_revision()))
+
+    def is_revoked(self, name: str) -> bool:
+        return bool(self.database.read("SELECT 1 FROM revoked WHERE name = ?", name))
+
     @property
     def erasure_pending(self) -> bool:
         """Whether deleted bytes may still be on disk, because a reader or a crash got in the way."""
@@ -192,22 +242,30 @@ class Vault:
         with self.database.connection() as sql:
             rows = sql.execute("SELECT id FROM people WHERE changed > ? AND erased", (header.scrubbed_at,)).fetchall()
         emptied = self.database.empty_log(_SCRUB_WAIT_MS if wait else 0)
-        self.key_file.record_erasures(person_id for (person_id,) in rows)
-        if emptied:
+        if not header.is_copy:
+            self.key_file.record_erasures(person_id for (person_id,) in rows)
+        if emptied := emptied and self._clear_restore_folder():
             with self.database.transaction(write=True) as sql:
                 sql.execute("UPDATE gallery SET scrubbed_at = max(scrubbed_at, ?)", (header.revision,))
         return emptied
+
+    def _clear_restore_folder(self) -> bool:
+        """A restore that was killed leaves a copy of everybody. False while one is running."""
+        if (staging := self.folder / RESTORE_FOLDER).exists():
+            with suppress(BlockingIOError), locked(self.folder, wait=False):
+                shutil.rmtree(staging)
+        return not staging.exists()
 
     def rotate_key(self) -> None:
         """The file holds both keys until the gallery has moved, so a crash at any point leaves one that fits."""
         if self.database.in_transaction:
             raise RuntimeError("a key cannot be rotated inside a transaction")
         with self.session(write=True) as session:
-            session.rewrap(self.key_file.add())
+            session.rewrap(self.key_file.add(session.header.key_fingerprint))
             session.mark_deletion()
             self.log(session, "key_rotated")
         with self.session(write=True) as session:  # the lock keeps another rotation out
-            self.key_file.retire_all_but(self.key_file.find(session.header.key_fingerprint))
+            self.key_file.retire_before(session.header.key_fingerprint)
 
     def subkey(self, purpose: str) -> bytes:
         """32 secret bytes that stay the same through rotations and restores."""

@@ -10,6 +10,7 @@ COMMANDS = {
     "check": "edge.cli.gallery.upkeep:check",
     "edit": "edge.cli.gallery.changes:edit",
     "export": "edge.cli.gallery.people:export",
+    "holiday": "edge.cli.gallery.schedules:holiday",
     "import": "edge.cli.gallery.import_:import_people",
     "keep-crops": "edge.cli.gallery.upkeep:keep_crops",
     "list": "edge.cli.gallery.people:list_people",
@@ -25,6 +26,7 @@ COMMANDS = {
     "search": "edge.cli.gallery.people:search",
     "show": "edge.cli.gallery.people:show",
     "suspend": "edge.cli.gallery.changes:suspend",
+    "take-over": "edge.cli.gallery.upkeep:take_over",
 }
 
 

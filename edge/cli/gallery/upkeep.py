@@ -1,7 +1,7 @@
 """Commands for the store as a whole."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -10,6 +10,7 @@ from edge.cli.options import EXISTING_FILE, FILE, gallery_option, json_option, k
 from edge.errors import GalleryError
 
 if TYPE_CHECKING:
+    from edge.gallery.carry_over import Carried
     from edge.gallery.store import Gallery
 
 passphrase_option = click.option(
@@ -31,9 +32,14 @@ def backup(gallery: "Gallery", file: Path, passphrase_file: Path | None, overwri
     The file and its passphrase are all that a restore needs.
     """
     from edge.gallery.backup import back_up
+    from edge.terminal.audit import find_log_damage
 
     if file.exists() and not overwrite:
         raise GalleryError(f"{file} exists already; add --overwrite to replace it")
+    if damage := find_log_damage(gallery):
+        if file.exists():  # it may hold the last good copy of the log
+            raise GalleryError(f"{file} was kept, because the audit log is damaged: {damage}; back up to a new file")
+        click.echo(f"warning: the audit log is damaged: {damage}", err=True)
     people = back_up(gallery, file, _passphrase(passphrase_file, new=True))
     click.echo(f"backed up to {file}; people: {people}")
 
@@ -43,27 +49,63 @@ def backup(gallery: "Gallery", file: Path, passphrase_file: Path | None, overwri
 @gallery_option
 @key_option
 @passphrase_option
+@click.option("--replacement", is_flag=True, help="The original is gone for good: take its place, as `take-over` does.")
+@click.option("--suspend-unchecked", is_flag=True, help="Suspend everybody whose changes since the backup are lost.")
 @yes_option
-def restore(file: Path, gallery: Path, key: Path | None, passphrase_file: Path | None, yes: bool) -> None:
-    """Restore a backup. People erased since stay erased.
+def restore(
+    file: Path, gallery: Path, key: Path | None, passphrase_file: Path | None, yes: bool, **options: Any
+) -> None:
+    """Restore a backup. Access that was taken away since stays so.
 
-    To end a suspension, see `reinstate`.
+    Anywhere but in the original's folder, the result is a copy to try out, until `take-over`.
     """
     from edge.gallery import backup as backups
     from edge.gallery.store import Gallery
 
     if replace := Gallery.exists(gallery):
         confirm(f"Replace the gallery in {gallery}? People enrolled since the backup will be lost.", yes)
-    done = backups.restore(file, gallery, _passphrase(passphrase_file, new=False), key_file=key, replace=replace)
+    passphrase = _passphrase(passphrase_file, new=False)
+    done = backups.restore(file, gallery, passphrase, key_file=key, replace=replace, **options)
     click.echo(f"restored to {gallery}; people: {done.people}")
-    for count, what in (
-        (done.erased_again, "erased since the backup, and erased again"),
-        (done.barred_again, "shut out since the backup, and still shut out"),
-        (done.dropped, "enrolled since the backup, and dropped"),
-    ):
-        if count:
-            click.echo(f"{what}: {count}")
+    if done.dropped:
+        click.echo(f"enrolled since the backup, and dropped: {done.dropped}")
+    _report(done.carried)
+    if done.carried.unchecked and not options["suspend_unchecked"]:
+        click.echo(
+            f"warning: nothing on this machine shows what became of {done.carried.unchecked:,} people since the "
+            "backup; repeat any revocations, or restore again with --suspend-unchecked",
+            err=True,
+        )
+    if done.is_copy:
+        click.echo("this is a copy; if it replaces the original, run `facelatch gallery take-over`")
     click.echo(f"key: {done.key_file}")
+
+
+@click.command()
+@yes_option
+@with_gallery
+def take_over(gallery: "Gallery", yes: bool) -> None:
+    """Declare a restored copy the replacement of its original.
+
+    From then on it takes the original's place in a fleet, and its erasures count for every restore.
+    """
+    from edge.gallery import backup as backups
+
+    if gallery.is_copy:
+        confirm("Is the original stopped for good?", yes)
+    _report(backups.take_over(gallery))
+    click.echo(f"{gallery.folder} now replaces the original")
+
+
+def _report(carried: "Carried") -> None:
+    if carried.erased_again:
+        click.echo(f"erased since the backup, and erased again: {carried.erased_again}")
+    for person in carried.restricted:
+        click.echo(f"keeps the changes to their access since the backup: {person.name} ({person.id})")
+    for person in carried.in_doubt:
+        click.echo(f"suspended {person.name} ({person.id}): {(person.suspension or '').partition(': ')[2]}")
+    if carried.in_doubt:
+        click.echo("check them, and let them back in with `facelatch gallery reinstate`")
 
 
 @click.command()

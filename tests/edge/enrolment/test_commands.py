@@ -139,7 +139,7 @@ def test_re_embed_moves_the_gallery_from_its_crops(run, staff, other_bundle, tmp
         with Gallery.open(tmp_path / "g") as gallery:
             return [template for person in gallery.people() for template in gallery.templates_of(person.id)]
 
-    run("import", staff, "--keep-crops")
+    run("import", staff)
     before = stored()
     assert "re-embed" in run("import", staff, "--bundle", other_bundle).stderr
     assert "re-embedded: 3" in run("re-embed", "--bundle", other_bundle).stdout
@@ -153,6 +153,7 @@ def test_re_embed_moves_the_gallery_from_its_crops(run, staff, other_bundle, tmp
 
 def test_re_embed_without_crops_changes_nothing_unless_told(run, staff, other_bundle):
     run("import", staff)
+    run("keep-crops", "off", "--yes")
     refused = run("re-embed", "--bundle", other_bundle)
     assert (refused.exit_code, "José Ñúñez" in refused.stderr) == (2, True)
     assert run("import", staff).exit_code == 0

@@ -47,7 +47,7 @@ def test_files_bytes_and_arrays_go_in_and_bad_ones_are_named(enroller, gallery, 
     assert reasons(outcome) == ["added", "added", "added", "skipped", "unreadable", "unreadable"]
     assert not outcome.complete
     assert gallery.person_by_card("1/2").external_id == "007"
-    assert [template.crop for template in gallery.templates_of(outcome.id)] == [None] * 3
+    assert [template.crop[:4] for template in gallery.templates_of(outcome.id)] == [b"\x89PNG"] * 3
     assert gallery.journal()[-1].actor == "alice"
 
 
@@ -206,7 +206,7 @@ def test_a_new_process_knows_faces_from_their_sketches(enroller, gallery, applic
     monkeypatch.setattr(gallery, "templates", lambda ids: read.extend(ids) or templates(ids))
     with Enroller(gallery, [analyzer]) as later:
         assert later.enrol(applicant("Alias", "collins1")).reason == "already_enrolled"
-        assert read == [gallery.roster(collins.id)[0].id]
+        assert read == [gallery.template_entries(collins.id)[0].id]
         assert reasons(later.enrol(applicant("Collins", "hopper0"))) == ["unlike_other_photos"]
         assert later.enrol(applicant("Hopper", "hopper0")).status == "added"
 

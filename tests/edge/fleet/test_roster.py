@@ -93,7 +93,7 @@ def test_any_history_ends_with_equal_galleries(fleet):
             elif action == "erase":
                 gallery.erase(person.id)
             elif action == "face":
-                gallery.remove_template(gallery.roster(person.id)[0].id)
+                gallery.remove_template(gallery.template_entries(person.id)[0].id)
                 gallery.add_templates(person.id, [face()])
             elif action == "schedule":
                 gallery.put_schedule(Schedule(name=name, zone="UTC", windows=(Window((number,), 0, 60),)))
@@ -170,7 +170,7 @@ def test_the_fleets_people_cannot_be_changed_at_a_door(fleet):
     for change in (
         lambda: gallery.update_person(gallery.person(ada.id).replace(suspended=False)),
         lambda: gallery.add_templates(ada.id, [face()]),
-        lambda: gallery.remove_template(gallery.roster(ada.id)[0].id),
+        lambda: gallery.remove_template(gallery.template_entries(ada.id)[0].id),
         lambda: gallery.erase(ada.id),
         lambda: gallery.put_schedule(Schedule(name="nights", zone="UTC", windows=())),
     ):

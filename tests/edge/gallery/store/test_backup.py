@@ -62,7 +62,7 @@ def test_a_running_reader_sees_a_restore_as_changes(gallery, folder, backup, peo
         restore(backup, folder, PASSPHRASE)
 
     done = restore(backup, folder, PASSPHRASE, replace=True)
-    assert (done.people, done.erased_again, done.barred_again, done.dropped) == (2, 1, 1, 1)
+    assert (done.people, done.carried.erased_again, len(done.carried.restricted), done.dropped) == (2, 1, 1, 1)
     gone = {change.person_id: change.erased for change in gallery.changes(revision)}
     assert gone == {ada.id: True, bo.id: False, cy.id: False, late.id: True}
     assert [(person.name, person.suspended) for person in gallery.search().people] == [("Bo", True), ("Cy", False)]
@@ -90,7 +90,7 @@ def test_erasures_outlive_a_loss(gallery, folder, backup, people, lost):
         shutil.rmtree(gallery.key_file.path.parent)
     else:
         database.write_bytes(database.read_bytes()[: 0 if lost == "header" else 8192] + b"\xff" * 200_000)
-    assert restore(backup, folder, PASSPHRASE, replace=True).erased_again == 1
+    assert restore(backup, folder, PASSPHRASE, replace=True).carried.erased_again == 1
     assert names(folder) == ["Bo", "Cy"]
 
 

@@ -1,5 +1,5 @@
 import unicodedata
-from datetime import datetime, timedelta, timezone
+from datetime import date, datetime, timedelta, timezone
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -115,7 +115,8 @@ def test_a_night_shift_follows_the_wall_clock(day, hours):
 def test_a_window_is_as_long_as_written_and_reads_back(days, start, length):
     window = Window(tuple(sorted(days)), start, (start + length) % 1440)
     assert Window.parse(str(window)) == window
-    assert sum(window.covers(day, minute) for day in range(7) for minute in range(1440)) == len(days) * length
+    week = [date(2030, 1, day) for day in range(1, 8)]
+    assert sum(window.covers(day, minute, frozenset()) for day in week for minute in range(1440)) == len(days) * length
 
 
 @pytest.mark.parametrize("text", ["", "mon", "monday 8:00-9:00", "mon 08:00-08:00", "mon 25:00-26:00", "- 1:00-2:00"])

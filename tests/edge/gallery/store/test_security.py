@@ -62,7 +62,7 @@ def readable(gallery, person, sealed, home):
 
 def test_no_surviving_key_opens_what_was_erased(gallery, folder, template, private_home):
     ada, _ = (gallery.add_person(Person(name=name), [template((8,), crop=b"crop")]) for name in ("Ada", "Bo"))
-    gallery.save_sketches("s", {gallery.roster(ada.id)[0].id: b"sketch"})
+    gallery.save_sketches("s", {gallery.template_entries(ada.id)[0].id: b"sketch"})
     sealed = [*ciphertexts(gallery, ada)[1:], (gallery.journal()[0].sealed, f"data of {ada.id}")]
     with Gallery.open(folder) as door:
         assert door.person(ada.id)

@@ -37,8 +37,8 @@ def test_another_trunk_and_a_later_format_are_refused(gallery, folder):
     with pytest.raises(GalleryError, match="gallery re-embed"):
         Gallery.open_or_create(folder, "trunk-b")
     with closing(sqlite3.connect(folder / "gallery.db")) as sql:
-        sql.execute("PRAGMA user_version = 2")
-    with pytest.raises(GalleryError, match="format 2"):
+        sql.execute("PRAGMA user_version = 99")
+    with pytest.raises(GalleryError, match="format 99"):
         Gallery.open(folder)
 
 
@@ -99,7 +99,7 @@ def test_changes_stream_in_batches_with_sketches(gallery, enrol, template, monke
     monkeypatch.setattr(reader, "_BATCH", 2)
     people = [enrol(f"P{number}") for number in range(5)]
     assert list(gallery.people()) == people
-    first, revision = gallery.roster(people[0].id)[0].id, gallery.revision()
+    first, revision = gallery.template_entries(people[0].id)[0].id, gallery.revision()
     gallery.save_sketches("head-1", {first: b"sketch", "gone": b"x"})
     assert gallery.revision() == revision
     assert [change.templates[0].sketch for change in gallery.changes(0, "head-1")] == [b"sketch"] + 4 * [None]

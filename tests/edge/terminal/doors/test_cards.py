@@ -26,7 +26,7 @@ def test_a_number_that_does_not_fit_is_refused(text, bits):
         Card.parse(text).frame(bits)
 
 
-@pytest.mark.parametrize("text", ["", "-1", "1/65536", "1/2/3", "0x10", "1_0", "1.0", "٣", "9" * 5000])
+@pytest.mark.parametrize("text", ["", "-1", "1/1048576", "1/2/3", "0x", "1_0", "1.0", "٣", "9" * 5000])
 def test_malformed_cards_are_refused_and_match_nothing(text):
     with pytest.raises(CardError):
         Card.parse(text)
