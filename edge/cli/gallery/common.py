@@ -2,16 +2,18 @@
 
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from edge.cli.options import gallery_option, key_option, loading
-from edge.errors import GalleryError
+from edge.errors import ConfirmationError, GalleryError
 
 if TYPE_CHECKING:
     from edge.gallery.records import Person
     from edge.gallery.store import Gallery
+
+Result = TypeVar("Result")
 
 yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask.")
 note_option = click.option("--note", help="Why; kept in the audit log, and erased with the person.")
@@ -53,20 +55,34 @@ def confirm(question: str, yes: bool) -> None:
         click.confirm(question, abort=True, err=True)
 
 
-def after_change(gallery: "Gallery") -> None:
-    """Apply retention dates if the clock can be trusted, and say so if deleted bytes could not be wiped yet."""
-    from edge.system.clock import Clock
+def confirming(change: Callable[[bool], Result], yes: bool) -> Result:
+    """`change` takes whether it is confirmed. It is tried first, and the user is asked only if it must be."""
+    try:
+        return change(yes)
+    except ConfirmationError as error:
+        click.confirm(f"{str(error)[0].upper()}{str(error)[1:]}. Go on?", abort=True, err=True)
+    return change(True)
 
-    clock = Clock()
-    if (doubt := clock.doubt()) is None:  # one that has leapt ahead would erase everybody who has a date
-        if purged := gallery.purge_due(clock.now()):
-            click.echo(f"also erased, as their retention had passed: {len(purged)}", err=True)
-    elif due := gallery.due_for_purge(clock.now()):
+
+def after_change(gallery: "Gallery") -> None:
+    """Apply the retention dates that have surely passed, and say what could not be finished."""
+    from edge.gallery.timekeeping import GalleryClock
+
+    clock = GalleryClock(gallery)
+    if purged := gallery.purge_due(clock.remember()):
+        click.echo(f"also erased, as their retention had passed: {len(purged)}", err=True)
+    if (doubt := clock.erasure_doubt()) and (due := gallery.due_for_purge(clock.now())):
         click.echo(
-            f"warning: past their retention but not erased: {len(due)}, as {doubt}; "
-            f"if today is {clock.now().astimezone():%Y-%m-%d}, run `facelatch gallery purge`",
+            f"warning: past their retention but not erased: {len(due)}, as {doubt}; if the date is right, run "
+            f"`facelatch gallery purge --today {clock.now().astimezone():%Y-%m-%d}`",
             err=True,
         )
+    try:
+        gallery.record_revocations()
+        if not gallery.key_file.can_record_erasures:
+            raise GalleryError("the key's folder is read-only")
+    except (GalleryError, OSError) as error:
+        click.echo(f"warning: only the gallery's folder remembers this change ({error}); make a new backup", err=True)
     if not gallery.finish_erasure(wait=False):
         click.echo(
             "warning: another program is reading the gallery, so old pages stay on disk until the next change "

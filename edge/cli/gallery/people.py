@@ -2,9 +2,8 @@
 
 import json
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import datetime
-from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -56,7 +55,7 @@ def show(gallery: "Gallery", who: str, as_json: bool) -> None:
     from edge.bundle.patterns import blocks_of, describe
 
     person = find_person(gallery, who)
-    templates, access = gallery.templates_of(person.id), _access_now(gallery)(person)
+    templates, access = gallery.templates_of(person.id), _access_now(gallery, [person])[0]
     if as_json:
         summaries = [
             {
@@ -65,6 +64,8 @@ def show(gallery: "Gallery", who: str, as_json: bool) -> None:
                 "quality": template.quality,
                 "has_crop": template.crop is not None,
                 "created_at": template.created_at.isoformat(),
+                "origin": template.origin,
+                "expires_at": template.expires_at and template.expires_at.isoformat(),
             }
             for template in templates
         ]
@@ -74,12 +75,14 @@ def show(gallery: "Gallery", who: str, as_json: bool) -> None:
         ("name", person.name),
         ("id", person.id),
         ("access now", access.replace("_", " ")),
+        *([("suspended by", person.suspension)] if person.suspension else []),
         ("external id", person.external_id),
         ("card", person.card),
         ("groups", ", ".join(person.groups)),
         ("valid from", _local(person.valid_from)),
         ("expires", _local(person.valid_until)),
-        ("schedule", person.schedule),
+        ("schedule", person.schedule or ", ".join(f"{one.name} (by group)" for one in gallery.hours_of(person) or ())),
+        ("without face", person.without_face and person.without_face.replace("_", " ").replace("pin", "PIN")),
         ("long unlock", "yes" if person.long_unlock else None),
         ("consent", person.consent and f"{_local(person.consent.given_at)}  {person.consent.reference or ''}"),
         ("withdrawn", person.consent and _local(person.consent.withdrawn_at)),
@@ -87,8 +90,12 @@ def show(gallery: "Gallery", who: str, as_json: bool) -> None:
         ("enrolled", _local(person.enrolled_at)),
     ]
     for template in templates:
-        crop = ", crop kept" if template.crop else ""
-        lines.append(("template", f"{template.id}  {describe(template.pattern)}, quality {template.quality:.2f}{crop}"))
+        facts = [describe(template.pattern), f"quality {template.quality:.2f}"]
+        if template.expires_at:
+            facts.append(f"learned at the door on {template.created_at:%Y-%m-%d}, until {template.expires_at:%Y-%m-%d}")
+        else:
+            facts.append(f"enrolled on {template.created_at:%Y-%m-%d}{', crop kept' if template.crop else ''}")
+        lines.append(("template", f"{template.id}  {', '.join(facts)}"))
     for label, value in lines:
         click.echo(f"{label:<13}{value or '-'}".rstrip())
 
@@ -104,7 +111,7 @@ def export(gallery: "Gallery", who: str, output: Path | None) -> None:
     """
     from edge.errors import GalleryError
     from edge.gallery.export import export_person
-    from edge.gallery.files import replacing
+    from edge.system.files import replacing
 
     person = find_person(gallery, who)
     if output is None:
@@ -118,14 +125,14 @@ def export(gallery: "Gallery", who: str, output: Path | None) -> None:
 
 
 def _print_people(gallery: "Gallery", people: Sequence["Person"], as_json: bool) -> None:
-    access_of = _access_now(gallery)
+    answers = list(zip(people, _access_now(gallery, people), strict=True))
     if as_json:
-        sys.stdout.writelines(json.dumps(_as_json(person, access_of(person))) + "\n" for person in people)
+        sys.stdout.writelines(json.dumps(_as_json(*answer)) + "\n" for answer in answers)
         return
     # Rich's own table takes a minute over 100,000 rows.
     rows = [("id", "name", "external id", "card", "groups", "access now")]
-    for person in people:
-        access = access_of(person).replace("_", " ")
+    for person, answer in answers:
+        access = answer.replace("_", " ")
         rows.append(
             (person.id, person.name, person.external_id or "", person.card or "", ", ".join(person.groups), access)
         )
@@ -144,21 +151,13 @@ def _padded(cells: Sequence[str]) -> list[str]:
 
 
 def _as_json(person: "Person", access: str) -> dict[str, Any]:
-    import msgspec
-
-    return {**msgspec.to_builtins(person), "access": access}
+    return {**person.to_json(), "access": access}
 
 
-def _access_now(gallery: "Gallery") -> "Callable[[Person], str]":
-    from edge.gallery.access import why_barred
+def _access_now(gallery: "Gallery", people: Sequence["Person"]) -> list[str]:
+    from edge.gallery.access import AccessCheck
 
-    now, schedule_named = datetime.now().astimezone(), cache(gallery.schedule)
-
-    def access(person: "Person") -> str:
-        barred = why_barred(person, schedule_named(person.schedule) if person.schedule else None, now)
-        return barred.value if barred else "allowed"
-
-    return access
+    return [barred.value if barred else "allowed" for barred in AccessCheck(gallery).why_each_barred(people)]
 
 
 def _local(moment: datetime | None) -> str | None:

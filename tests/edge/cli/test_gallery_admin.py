@@ -108,7 +108,7 @@ def test_retention_is_applied(run, gallery, command, monkeypatch):
     assert gallery.person(due.id) is None
 
 
-def test_a_clock_that_leapt_ahead_erases_nobody_in_passing(run, gallery, monkeypatch):
+def test_a_clock_that_leapt_ahead_erases_nobody_until_it_is_confirmed(run, gallery, monkeypatch):
     staying = gallery.add_person(Person(name="Staying", retain_until=utc_now() + timedelta(days=30)))
     right, wrong = utc_now().timestamp(), utc_now() + timedelta(days=3000)
     monkeypatch.setattr("edge.gallery.store.utc_now", lambda: wrong)
@@ -118,7 +118,10 @@ def test_a_clock_that_leapt_ahead_erases_nobody_in_passing(run, gallery, monkeyp
     for command in (["suspend", "O'Brien"], ["remove", "O'Brien", "--yes"], ["rotate-key"]):
         assert "past their retention but not erased: 1" in run(*command)
     assert gallery.person(staying.id)
-    run("purge")  # asked for by name, it believes the clock
+    assert "erased: 0" in run("purge")
+    assert "the clock says" in run("purge", "--today", f"{utc_now():%Y-%m-%d}", code=2)
+    assert gallery.person(staying.id)
+    run("purge", "--today", f"{wrong.astimezone():%Y-%m-%d}")
     assert gallery.person(staying.id) is None
 
 
