@@ -32,7 +32,7 @@ def test_text_is_normalised_and_stays_text():
         {"name": "x" * 201},
         {"name": "\x1b[31mred"},
         {"name": "\udcff"},
-        {"card": "12/70000"},
+        {"card": "12/7000000"},
         {"card": "1.5E+07"},
         {"groups": "staff"},
         {"id": "007"},
