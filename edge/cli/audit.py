@@ -124,13 +124,13 @@ def verify(log: "AuditLog", head_file: Path | None, acknowledge: bool, as_json: 
 
     Exits with 1 if one was.
     """
-    from edge.terminal.audit import AuditError, Head
+    from edge.terminal.audit import AuditError, LogHead
 
     earlier = None
     if head_file:
         try:
             with head_file.open(encoding="utf-8-sig") as file:
-                earlier = msgspec.json.decode(file.read(MAX_HEAD_BYTES), type=Head)
+                earlier = msgspec.json.decode(file.read(MAX_HEAD_BYTES), type=LogHead)
         except (msgspec.DecodeError, UnicodeError) as error:
             raise AuditError(f"{head_file} is not a head from `facelatch audit head`: {error}") from error
     if acknowledge:

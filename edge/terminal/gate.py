@@ -16,8 +16,8 @@ from edge.gallery.timekeeping import GalleryClock
 from edge.terminal.config import TerminalConfig
 from edge.terminal.doors import GRANT_LIFETIME_S, Card, Command, DoorError, Doors, Grant, Mode
 from edge.terminal.events import Detail, Event
-from edge.terminal.journal import Journal
 from edge.terminal.policy import is_masked
+from edge.terminal.recorder import Recorder
 from edge.terminal.screen import Screen
 
 MAX_FRAME_AGE_S = 1.0  # at the decision; the rest of a grant's lifetime is for the log and the link
@@ -43,17 +43,17 @@ class Gate:
         self,
         config: TerminalConfig,
         gallery: Gallery,
-        journal: Journal,
+        recorder: Recorder,
         clock: GalleryClock,
         screen: Screen,
         on_card: Callable[[Card], None],
     ) -> None:
-        self._config, self._gallery, self._journal, self._screen = config, gallery, journal, screen
+        self._config, self._gallery, self._recorder, self._screen = config, gallery, recorder, screen
         self.access = AccessCheck(gallery, clock, lambda: self.mode == "lockdown")
         locked_down = config.camera.live and is_locked_down(gallery.folder)
-        with journal.mutex:  # holds the door's first reports and commands back until its mode is restored
-            self.doors = Doors(config.doors, on_event=journal.record, on_card=on_card, on_command=self._obey)
-            journal.publish = self.doors.publish
+        with recorder.mutex:  # holds the door's first reports and commands back until its mode is restored
+            self.doors = Doors(config.doors, on_event=recorder.record, on_card=on_card, on_command=self._obey)
+            recorder.publish = self.doors.publish
             if locked_down:  # hold-open is not restored: the door never opens at boot
                 self.doors.set_mode("lockdown")
 
@@ -63,10 +63,10 @@ class Gate:
 
     def admit(self, candidate: Candidate, frame: Frame) -> str | None:
         """Let the person in, or log and return the reason not to."""
-        with self._journal.faults.guard("gallery"):
+        with self._recorder.faults.guard("gallery"):
             person = self._gallery.person(candidate.verdict.person_id or "")
             barred = person and self.access.why_barred(person)
-        with self._journal.mutex:
+        with self._recorder.mutex:
             if person is None:
                 refusal: str | None = "unknown"  # erased since the search
             elif barred:
@@ -79,10 +79,10 @@ class Gate:
 
     def deny(self, reason: str, frame_number: int | None) -> None:
         """A refusal names nobody and carries no score."""
-        self._journal.record(Event(type="denied", reason=reason, frame=frame_number))
+        self._recorder.record(Event(type="denied", reason=reason, frame=frame_number))
 
     def hint(self, hint: str, frame_number: int | None) -> None:
-        self._journal.tell(Event(type="hint", reason=hint, frame=frame_number))
+        self._recorder.tell(Event(type="hint", reason=hint, frame=frame_number))
 
     def visitor_changed(self) -> None:
         self._screen.clear()
@@ -90,12 +90,12 @@ class Gate:
     def unlock(self, actor: str, expires_at: float | None = None) -> None:
         actor = clean_text(actor, "an actor")
         grant = Grant() if expires_at is None else Grant(min(expires_at, time.monotonic() + GRANT_LIFETIME_S))
-        with self._journal.mutex:
+        with self._recorder.mutex:
             refusal = "panel_decides" if self._config.doors.panel else self.doors.obstacle(None)
             event = Event(type="granted", reason="remote", details={"actor": actor})
             refusal = refusal or self._deliver(event, grant)
             if refusal and refusal != UNDELIVERED:
-                self._journal.record(Event(type="denied", reason=refusal, details={"actor": actor}))
+                self._recorder.record(Event(type="denied", reason=refusal, details={"actor": actor}))
         if refusal:
             late = refusal in ("stale", UNDELIVERED)
             raise DoorError(_TOO_LATE if late else f"the door was not unlocked: {refusal.replace('_', ' ')}")
@@ -109,22 +109,22 @@ class Gate:
             raise DoorError("the panel drives this lock, so hold the door open there")
         if mode == "lockdown":
             self.doors.set_mode(mode)  # ahead of the mutex, which a stalled disk may be holding
-        with self._journal.mutex:
+        with self._recorder.mutex:
             before = self.mode
             if mode == "lockdown":
                 self.doors.set_mode(mode)
                 self._store_mode()
-                self._journal.record(event)
+                self._recorder.record(event)
             elif before == "lockdown":
                 raise DoorError("the door is locked down; end the lockdown first")
             elif mode == "hold_open":
                 self._loosen(before, mode, event, expires_at)
             elif self.doors.set_mode(mode, only_from=before):
-                self._journal.record(event)
+                self._recorder.record(event)
 
     def end_lockdown(self, actor: str, expires_at: float | None = None) -> None:
         event = Event(type="mode", reason="normal", details={"actor": clean_text(actor, "an actor")})
-        with self._journal.mutex:
+        with self._recorder.mutex:
             if self.mode == "lockdown":
                 self._loosen("lockdown", "normal", event, expires_at)
                 self._store_mode()
@@ -138,11 +138,11 @@ class Gate:
 
         if not in_time():
             raise DoorError(_TOO_LATE)
-        done = self._journal.commit(event, lambda: in_time() and self.doors.set_mode(mode, only_from=before))
+        done = self._recorder.commit(event, lambda: in_time() and self.doors.set_mode(mode, only_from=before))
         if done is None:
             raise DoorError(f"the door stays in {self.mode}: the audit log cannot be written")
         if not done:  # the disk stalled, or a lockdown came, while it was being logged
-            self._journal.record(Event(type="mode", reason=self.mode, details={"message": _TOO_LATE}))
+            self._recorder.record(Event(type="mode", reason=self.mode, details={"message": _TOO_LATE}))
             raise DoorError(_TOO_LATE)
 
     def _store_mode(self) -> None:
@@ -152,7 +152,7 @@ class Gate:
                 store_lockdown(self._gallery.folder, self.mode == "lockdown")
         except OSError as error:
             problem = f"the door's mode will not survive a restart: {error.strerror}"
-        self._journal.faults.report("lockdown", problem)
+        self._recorder.faults.report("lockdown", problem)
 
     def _grant(self, person: Person, candidate: Candidate, frame: Frame) -> str | None:
         seen_at = frame.time if self._config.camera.live else time.monotonic()
@@ -172,7 +172,7 @@ class Gate:
     def _deliver(self, event: Event, grant: Grant) -> str | None:
         if grant.expired:
             return "stale"
-        done = self._journal.commit(event, lambda: self.doors.grant(grant))
+        done = self._recorder.commit(event, lambda: self.doors.grant(grant))
         return None if done else "log_failed" if done is None else UNDELIVERED
 
     def _details(self, candidate: Candidate) -> dict[str, Detail]:
@@ -198,4 +198,4 @@ class Gate:
         except DoorError as error:
             if command.action != "unlock":  # which has logged its own refusal
                 details: dict[str, Detail] = {"actor": command.source, "message": str(error)}
-                self._journal.record(Event(type="denied", reason="command_refused", details=details))
+                self._recorder.record(Event(type="denied", reason="command_refused", details=details))

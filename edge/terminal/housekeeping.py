@@ -11,8 +11,8 @@ from edge.gallery.store import Gallery
 from edge.gallery.timekeeping import TerminalClock
 from edge.terminal.audit import AuditLog
 from edge.terminal.config import TerminalConfig
-from edge.terminal.journal import Journal
 from edge.terminal.policy import Policy
+from edge.terminal.recorder import Recorder
 
 TICK_S = 1.0
 PURGE_EVERY_S = 600.0
@@ -24,13 +24,13 @@ class Housekeeping:
         config: TerminalConfig,
         gallery: Gallery,
         audit: AuditLog,
-        journal: Journal,
+        recorder: Recorder,
         clock: TerminalClock,
         policy: Policy,
         lease: LeaseWatch,
     ) -> None:
         self._config, self._gallery, self._audit = config, gallery, audit
-        self._journal, self._clock, self._policy, self._lease = journal, clock, policy, lease
+        self._recorder, self._clock, self._policy, self._lease = recorder, clock, policy, lease
         self._purge_due = 0.0
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._run, name="housekeeping", daemon=True)
@@ -53,18 +53,18 @@ class Housekeeping:
                 return
 
     def _chore(self, part: str, chore: Callable[[], object]) -> None:
-        with suppress(Exception), self._journal.faults.guard(part):  # the guard reports it
+        with suppress(Exception), self._recorder.faults.guard(part):  # the guard reports it
             chore()
 
     def _check(self) -> None:
-        faults = self._journal.faults
+        faults = self._recorder.faults
         faults.report("clock", self._clock.problem())
         self._clock.publish(live=True)
         faults.report("access", self._policy.problem())
         faults.report("roster", self._lease.problem())
         reserve = self._audit.reserve_left
         faults.report("disk", None if reserve >= 1 else f"the disk is full; {reserve:.0%} of the log's reserve is left")
-        self._journal.flush()
+        self._recorder.flush()
         self._audit.sync()
 
     def _prune(self) -> None:

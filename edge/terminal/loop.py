@@ -22,9 +22,9 @@ from edge.terminal.doors.lock import force_locked
 from edge.terminal.events import Detail, Event
 from edge.terminal.gate import Gate
 from edge.terminal.housekeeping import Housekeeping
-from edge.terminal.journal import Journal, Listener
 from edge.terminal.metrics import Metrics, MetricsServer
 from edge.terminal.policy import Policy, open_clock, open_recognizer
+from edge.terminal.recorder import Listener, Recorder
 from edge.terminal.screen import Message, Screen
 from edge.terminal.systemd import ServiceManager
 from edge.terminal.visits import Visits
@@ -88,10 +88,10 @@ class Terminal:
             self.audit = resources.enter_context(AuditLog(gallery))
             self._clock = open_clock(self.audit, config.access.clock, self._time_source)
             resources.callback(self._clock.publish, live=config.camera.live, running=False)
-            journal = Journal(self.audit, config.doors, self._listeners)
-            self._journal, self._faults = resources.enter_context(closing(journal)), journal.faults
+            recorder = Recorder(self.audit, config.doors, self._listeners)
+            self._recorder, self._faults = resources.enter_context(closing(recorder)), recorder.faults
             self._gate = resources.enter_context(
-                closing(Gate(config, gallery, journal, self._clock, self._screen, self.present_card))
+                closing(Gate(config, gallery, recorder, self._clock, self._screen, self.present_card))
             )
             self._policy, self._visits = policy, Visits(config, self.recognizer, policy, self._gate, self._faults)
             self._warm_up()
@@ -107,13 +107,13 @@ class Terminal:
 
     def run(self, *, real_time: bool = False) -> None:
         """Until `stop`, or the end of a file; the door is then locked. `real_time` plays a file at its own speed."""
-        self._journal.record(Event(type="started", reason=self._gate.mode, details=self._describe()))
+        self._recorder.record(Event(type="started", reason=self._gate.mode, details=self._describe()))
         with ExitStack() as ending:
             ending.callback(self._finish)
             if self._camera.live:  # a replay erases nothing
                 gallery = self.recognizer.gallery
                 chores = Housekeeping(
-                    self.config, gallery, self.audit, self._journal, self._clock, self._policy, self._gate.access.lease
+                    self.config, gallery, self.audit, self._recorder, self._clock, self._policy, self._gate.access.lease
                 )
                 ending.callback(chores.close)
             ending.callback(self._gate.close)
@@ -155,7 +155,7 @@ class Terminal:
         """Somebody is being enrolled from this camera: decide on no face for this long. 0 ends it."""
         if seconds > 0 and not self._visits.enrolling:
             details: dict[str, Detail] = {"actor": clean_text(actor, "an actor")} if actor else {}
-            self._journal.record(Event(type="admin", reason="enrolment_at_door", details=details))
+            self._recorder.record(Event(type="admin", reason="enrolment_at_door", details=details))
             self._screen.clear()
         self._visits.enrolling_until = time.monotonic() + min(seconds, MAX_ENROLLING_S)
 
@@ -271,4 +271,4 @@ class Terminal:
     def _finish(self) -> None:
         self._service.notify("STOPPING=1")
         self._visits.end()
-        self._journal.record(Event(type="stopped", reason="end_of_file" if self._camera.ended else "asked"))
+        self._recorder.record(Event(type="stopped", reason="end_of_file" if self._camera.ended else "asked"))

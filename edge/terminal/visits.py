@@ -14,8 +14,8 @@ from edge.terminal.config import TerminalConfig
 from edge.terminal.evidence import Evidence, Fusion, Look
 from edge.terminal.faults import Faults
 from edge.terminal.gate import Candidate, Gate
+from edge.terminal.inspection import Inspection, Inspector
 from edge.terminal.policy import HINTS, Policy
-from edge.terminal.sight import Inspection, Sight
 from edge.terminal.tracking import Tracker
 from edge.vision.detection import Detection
 
@@ -69,7 +69,7 @@ class Visits:
     ) -> None:
         self._config, self._settings = config, config.visit
         self._recognizer, self._policy, self._gate, self._faults = recognizer, policy, gate, faults
-        self._sight = Sight(recognizer, faults, policy.checks_liveness)
+        self._inspector = Inspector(recognizer, faults, policy.checks_liveness)
         self._tracker = Tracker(config.visit)
         self._backoff = Backoff(config.visit.backoff_after, config.visit.backoff_s)
         self._displaced: deque[Visit] = deque(maxlen=REMEMBER_VISITS)
@@ -91,7 +91,7 @@ class Visits:
     def observe(self, frame: Frame) -> None:
         """Call `advance` with the frame's time first."""
         self._frame_number = frame.number
-        faces = self._sight.find(frame, occupied=self.visit is not None)
+        faces = self._inspector.find(frame, occupied=self.visit is not None)
         if faces is None:
             return
         self.faces, self.visitor = faces, self._tracker.follow(faces, frame.image.shape, frame.time)
@@ -107,7 +107,7 @@ class Visits:
         interval_s = WATCH_EVERY_S if visit.decided and not self._waiting_card else LOOK_EVERY_S
         if frame.time - self._looked_s >= interval_s or (just_paused and not visit.decided):
             self._looked_s = frame.time
-            self.inspection = self._sight.inspect(frame, self.visitor, for_grant=not visit.decided)
+            self.inspection = self._inspector.inspect(frame, self.visitor, for_grant=not visit.decided)
             self._consider(visit, frame, self.inspection)
 
     def advance(self, now_s: float) -> None:

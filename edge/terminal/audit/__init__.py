@@ -1,6 +1,6 @@
 """The audit log: every decision, alarm and administrative change, in order, in a keyed hash chain."""
 
 from edge.terminal.audit.log import AuditLog, find_log_damage
-from edge.terminal.audit.records import AuditError, Entry, Filter, Head, Verdict
+from edge.terminal.audit.records import AuditError, Entry, Filter, LogHead, Verification
 
-__all__ = ["AuditError", "AuditLog", "Entry", "Filter", "Head", "Verdict", "find_log_damage"]
+__all__ = ["AuditError", "AuditLog", "Entry", "Filter", "LogHead", "Verification", "find_log_damage"]

@@ -12,7 +12,7 @@ from msgspec import json, msgpack
 from edge.gallery.crypto import DamagedError, Sealer, derive
 from edge.gallery.records import JournalEntry
 from edge.gallery.vault import Session, UnknownPersonError, Vault
-from edge.terminal.audit.records import EPOCH, AuditError, Entry, Head, microseconds
+from edge.terminal.audit.records import EPOCH, AuditError, Entry, LogHead, microseconds
 from edge.terminal.events import EVENT_TYPES, Detail, Event
 
 MAX_EVENT_BYTES = 64 << 10
@@ -134,7 +134,7 @@ class Chain:
     def checkpoint(self, seq: int, link: bytes, journal: int) -> Checkpoint:
         return Checkpoint(seq, link, journal, self._sign("checkpoint", seq, link, journal))
 
-    def signed(self, head: Head) -> Head:
+    def signed(self, head: LogHead) -> LogHead:
         signature = self._sign("head", head.gallery, head.seq, head.link, microseconds(head.taken))
         return msgspec.structs.replace(head, signature=signature.hex())
 

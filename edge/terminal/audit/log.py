@@ -11,11 +11,11 @@ from typing import TypeVar
 from edge.errors import FacelatchError, GalleryError
 from edge.gallery.store import Gallery
 from edge.terminal.audit.chain import BrokenChainError, Chain, Draft, Row
+from edge.terminal.audit.local_head import LocalHead, missing_since
 from edge.terminal.audit.query import LARGEST, select
-from edge.terminal.audit.records import EPOCH, AuditError, Entry, Filter, Head, Verdict, microseconds
+from edge.terminal.audit.records import EPOCH, AuditError, Entry, Filter, LogHead, Verification, microseconds
 from edge.terminal.audit.reserve import RESERVE_BYTES
 from edge.terminal.audit.storage import DAY_US, Storage, last_journal, last_link, read_checkpoint
-from edge.terminal.audit.tip import Tip, missing_since
 from edge.terminal.events import Detail, Event, utc_now
 
 EVERYTHING = Filter()
@@ -44,7 +44,7 @@ class AuditLog:
         self.gallery = gallery
         self._chain = Chain(gallery)
         self._storage = Storage(gallery.folder, self._chain.checkpoint(0, b"", 0), reserve_bytes)
-        self._tip = Tip(gallery, self._chain)
+        self._local_head = LocalHead(gallery, self._chain)
         self._journal_taken = 0
         self.path = self._storage.path
         self._sync_for_reading()
@@ -56,7 +56,7 @@ class AuditLog:
         self.close()
 
     def close(self) -> None:
-        self._tip.anchor()
+        self._local_head.anchor()
         self._storage.close()
 
     @property
@@ -129,26 +129,26 @@ class AuditLog:
             times = sql.execute(f"SELECT max(time) FROM entries GROUP BY time / {DAY_US}").fetchall()
         yield from (EPOCH + timedelta(microseconds=time_us) for (time_us,) in times)
 
-    def head(self) -> Head:
+    def head(self) -> LogHead:
         self.sync()
         with self._storage.read() as sql:
             return self._signed(*last_link(sql))
 
     def anchor(self) -> None:
         """Copy the note of the log's end into the gallery. Closing does so too."""
-        self._tip.anchor()
+        self._local_head.anchor()
 
     def acknowledge_loss(self) -> None:
         """Record that somebody knows of the entries lost so far, so that `verify` reports only new losses."""
         self.append(Event(type="admin", reason=ACKNOWLEDGED, details={"actor": self.gallery.actor}))
 
-    def verify(self, head: Head | None = None) -> Verdict:
+    def verify(self, head: LogHead | None = None) -> Verification:
         """A head that was kept elsewhere also finds a whole folder put back to an earlier state."""
         if head and head != self._chain.signed(head):
             whose = "was altered" if head.gallery == self.gallery.id else "belongs to another gallery"
             raise AuditError(f"the head {whose}")
         self._sync_for_reading()
-        ends = [*([head] if head else []), *self._tip.read(with_anchor=True)]  # first, or they could be ahead
+        ends = [*([head] if head else []), *self._local_head.read(with_anchor=True)]  # first, or they could be ahead
         count, problem = 0, None
         with self._storage.read() as sql:
             start = read_checkpoint(sql)
@@ -162,7 +162,7 @@ class AuditLog:
                 problem = str(error)
             checked = head is not None and problem is None and head.seq >= start.seq
             problem = problem or missing_since(sql, ends)
-        return Verdict(entries=count, pruned=start.seq, problem=problem or self._past_loss(), head_checked=checked)
+        return Verification(entries=count, pruned=start.seq, problem=problem or self._past_loss(), head_checked=checked)
 
     def prune(self, before: datetime, *, through: int = 0, actor: str | None = None) -> int:
         """Remove the oldest entries, up to the first that is not older than `before`, and return how many.
@@ -206,19 +206,19 @@ class AuditLog:
         """A loss is chained in first, since new entries would grow over it."""
 
         def checked(sql: sqlite3.Connection) -> tuple[Result, str | None, tuple[int, bytes]]:
-            if loss := missing_since(sql, self._tip.read()):
+            if loss := missing_since(sql, self._local_head.read()):
                 notice = Event(type="fault", reason=LOST, details={"part": "audit", "message": loss})
                 self._insert(sql, [self._chain.draft(notice)])
             return change(sql), loss, last_link(sql)
 
         result, loss, end = self._storage.write(checked, urgent=urgent)
-        self._tip.move(self._signed(*end))
+        self._local_head.move(self._signed(*end))
         if loss:
-            self._tip.anchor()
+            self._local_head.anchor()
         return result
 
-    def _signed(self, seq: int, link: bytes) -> Head:
-        return self._chain.signed(Head(gallery=self.gallery.id, seq=seq, link=link.hex(), taken=utc_now()))
+    def _signed(self, seq: int, link: bytes) -> LogHead:
+        return self._chain.signed(LogHead(gallery=self.gallery.id, seq=seq, link=link.hex(), taken=utc_now()))
 
     def _sync_for_reading(self) -> None:
         with suppress(FacelatchError):  # a full disk must not stop reading; the changes wait in the journal

@@ -31,7 +31,7 @@ class Filter(msgspec.Struct, frozen=True, kw_only=True):
     end: datetime | None = None  # exclusive
 
 
-class Head(msgspec.Struct, frozen=True, kw_only=True):
+class LogHead(msgspec.Struct, frozen=True, kw_only=True):
     """A signed note of the log's last entry. Kept somewhere else, it proves later that the log reached that far."""
 
     format: Literal[1] = 1
@@ -42,7 +42,7 @@ class Head(msgspec.Struct, frozen=True, kw_only=True):
     signature: str = ""
 
 
-class Verdict(msgspec.Struct, frozen=True, kw_only=True):
+class Verification(msgspec.Struct, frozen=True, kw_only=True):
     entries: int  # found sound
     pruned: int  # removed by retention, under a signed checkpoint
     problem: str | None = None

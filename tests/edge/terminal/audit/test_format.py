@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 
 from edge.gallery.store import Gallery
-from edge.terminal.audit import AuditLog, Head
+from edge.terminal.audit import AuditLog, LogHead
 from edge.terminal.events import Event
 
 
@@ -14,7 +14,7 @@ def test_a_log_of_format_1_opens_whole_and_goes_on(tmp_path):
     stored = shutil.copytree(Path(__file__).with_name("format1"), tmp_path / "gallery")
     key = (stored / "key.json").rename(tmp_path / "key.json")
     key.chmod(0o600)
-    head = msgspec.json.decode((stored / "head.json").read_bytes(), type=Head)
+    head = msgspec.json.decode((stored / "head.json").read_bytes(), type=LogHead)
     with Gallery.open(stored, key_file=key) as gallery, AuditLog(gallery, reserve_bytes=0) as log:
         entries = list(log.entries())[: head.seq - 1]
         assert [(entry.seq, entry.event.reason, entry.event.name, entry.erased) for entry in entries] == [

@@ -20,7 +20,7 @@ Listener = Callable[[Event], None]
 log = logging.getLogger(__name__)
 
 
-class Journal:
+class Recorder:
     """Any thread may call it. Holding `mutex` keeps other threads' events out of a sequence."""
 
     def __init__(self, audit: AuditLog, door: DoorSettings, listeners: list[Listener]) -> None:

@@ -23,7 +23,7 @@ class Inspection:
     look: Look | None  # None if the face is flawed or too covered to compare
 
 
-class Sight:
+class Inspector:
     def __init__(self, recognizer: Recognizer, faults: Faults, checks_liveness: bool) -> None:
         self._recognizer, self._faults = recognizer, faults
         self._liveness = Liveness(recognizer.bundle, recognizer.backend) if checks_liveness else None

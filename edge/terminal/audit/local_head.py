@@ -11,14 +11,14 @@ from edge.errors import GalleryError
 from edge.gallery.files import take_owner
 from edge.gallery.vault import Vault
 from edge.terminal.audit.chain import Chain
-from edge.terminal.audit.records import Head
+from edge.terminal.audit.records import LogHead
 from edge.terminal.audit.storage import last_link, read_checkpoint
 
 _BYTES = 512  # always rewritten in place, which a full disk allows
-_ANCHOR = "audit tip"
+_ANCHOR = "audit.head"
 
 
-class Tip:
+class LocalHead:
     """A signed head in a file, moved after every write. A power cut can leave it behind the log, but never ahead.
 
     A copy, the anchor, is kept in the gallery now and then, where it cannot be deleted along with the log's files.
@@ -26,11 +26,11 @@ class Tip:
 
     def __init__(self, gallery: Vault, chain: Chain) -> None:
         self._gallery, self._chain = gallery, chain
-        self._path = gallery.folder.absolute() / "audit.tip"
-        self._moved_to: Head | None = None
-        self._anchored: Head | None = None
+        self._path = gallery.folder.absolute() / "audit.head"
+        self._moved_to: LogHead | None = None
+        self._anchored: LogHead | None = None
 
-    def read(self, *, with_anchor: bool = False) -> list[Head]:
+    def read(self, *, with_anchor: bool = False) -> list[LogHead]:
         """The notes that are genuine. After this log's first write, the anchor is read only on request."""
         notes: list[bytes | None] = []
         with suppress(FileNotFoundError):
@@ -41,10 +41,10 @@ class Tip:
         heads = []
         for note in filter(None, notes):
             with suppress(msgspec.DecodeError, UnicodeError):  # torn by a power cut
-                heads.append(msgspec.json.decode(note, type=Head))
+                heads.append(msgspec.json.decode(note, type=LogHead))
         return [head for head in heads if head == self._chain.signed(head)]
 
-    def move(self, head: Head) -> None:
+    def move(self, head: LogHead) -> None:
         """The entry is on disk already, so this must not fail it."""
         with suppress(OSError):
             descriptor = os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o600)
@@ -63,7 +63,7 @@ class Tip:
                 self._anchored = head
 
 
-def missing_since(sql: sqlite3.Connection, heads: Iterable[Head]) -> str | None:
+def missing_since(sql: sqlite3.Connection, heads: Iterable[LogHead]) -> str | None:
     """What the log has lost since one of these was taken, or None."""
     start, (last, _) = read_checkpoint(sql), last_link(sql)
     for head in heads:
