@@ -110,7 +110,7 @@ class Recognizer:
             return self._match(faces[0], person_id) if faces else None
 
     def judge(
-        self, face_map: NDArray[np.float32], pattern: int, *, attempts: int = 1, claimed: str | None = None
+        self, face_map: NDArray[np.float32], pattern: int, *, attempts: float = 1, claimed: str | None = None
     ) -> Verdict:
         """Who a map belongs to, on likeness alone. `attempts` searches share one false-accept budget."""
         masked_as = self.bundle.manifest.calibration.widen(pattern)

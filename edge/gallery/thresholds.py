@@ -44,16 +44,16 @@ class Thresholds:
         self._rarities = -np.array(calibration.log_rates)
         self._scores = {pattern: np.array(scores) for pattern, scores in calibration.scores.items()}
 
-    def largest_gallery(self, attempts: int = 1) -> int:
+    def largest_gallery(self, attempts: float = 1) -> int:
         """The most templates for which the calibration supports the false-accept rate."""
         return round(self._rate / attempts / self._calibration.lowest_rate)
 
-    def calibrated(self, pattern: int, templates: int, attempts: int = 1) -> float:
+    def calibrated(self, pattern: int, templates: int, attempts: float = 1) -> float:
         """The bundle's threshold, with the rate shared among `attempts` searches of `templates` templates."""
         pair_rate = min(self._rate / attempts / max(templates, 1), LOOSEST_PAIR_RATE)
         return float(self._score_at(pattern, -math.log10(pair_rate)))
 
-    def judge(self, neighbours: Neighbours, attempts: int = 1, *, claimed: bool = False) -> Verdict:
+    def judge(self, neighbours: Neighbours, attempts: float = 1, *, claimed: bool = False) -> Verdict:
         """Nothing here lowers the calibrated threshold: the gallery and a weak face can only raise it."""
         best, others = neighbours.best, neighbours.others
         if best is None:

@@ -60,6 +60,7 @@ class LivenessSettings(Section, frozen=True, kw_only=True):
 
 class AuditSettings(Section, frozen=True, kw_only=True):
     retention_days: Annotated[int, Meta(ge=0, le=36500)] = 365  # 0: for ever
+    refusal_picture_days: Annotated[float, Meta(ge=0, le=14)] = 0  # 0: none is kept
 
 
 class MetricsSettings(Section, frozen=True, kw_only=True):

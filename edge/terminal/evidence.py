@@ -1,4 +1,4 @@
-"""The recent looks at one visitor. They live in memory only, and go when the visitor does."""
+"""The recent looks at one visitor, and whether two looks show one person. They live in memory only."""
 
 from collections import deque
 from dataclasses import dataclass, field
@@ -12,6 +12,9 @@ MAX_AGE_S = 1.0
 MIN_FUSED = 2
 MAX_FUSED = 4
 LIVENESS_MEMORY = 30  # looks
+# Two frames of one face, moments apart, are far more alike than two photos of it. Two people in the same sunglasses
+# under the same lamp can be as alike as two photos, but not as two frames.
+SAME_SIGHTING = 0.8
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,19 +38,44 @@ class Fusion:
     liveness: float | None
 
 
-class Evidence:
+class Likeness:
     def __init__(self, recognizer: Recognizer) -> None:
         self._recognizer = recognizer
+
+    def may_be_one_person(self, first: Look, second: Look) -> bool:
+        """The bar is that of a 1:1 match, which a turn of the head or a mask put on usually clears."""
+        pattern = self._recognizer.bundle.manifest.calibration.widen(first.pattern | second.pattern)
+        if pattern is None:
+            return False
+        return self._cosine(first, second, pattern) >= self._recognizer.thresholds.calibrated(pattern, templates=1)
+
+    def one_sighting(self, first: Look, second: Look) -> bool:
+        """The stricter question. It cannot be asked across a change of cover, where the looser one stands in."""
+        if first.pattern != second.pattern:
+            return self.may_be_one_person(first, second)
+        return self._cosine(first, second, first.pattern) >= SAME_SIGHTING
+
+    def _cosine(self, first: Look, second: Look, pattern: int) -> float:
+        for look in (first, second):
+            if pattern not in look.embeddings:
+                look.embeddings[pattern] = self._recognizer.analyzer.head.embed(look.map, pattern)
+        return float(first.embeddings[pattern] @ second.embeddings[pattern])
+
+
+class Evidence:
+    def __init__(self, likeness: Likeness) -> None:
+        self._likeness = likeness
         self._looks: deque[Look] = deque(maxlen=16)
         self._liveness: deque[float] = deque(maxlen=LIVENESS_MEMORY)
         self._latest: Look | None = None
         self._best: Look | None = None
 
-    def admits(self, look: Look) -> bool:
+    def continues(self, look: Look, *, strictly: bool) -> bool:
         """Whether this is still the same person. The best look so far bridges a turn of the head."""
         if self._latest is None or self._best is None:
             return True
-        return self._alike(look, self._latest) or self._alike(look, self._best)
+        same = self._likeness.one_sighting if strictly else self._likeness.may_be_one_person
+        return same(look, self._latest) or same(look, self._best)
 
     def add(self, look: Look) -> None:
         self._looks.append(look)
@@ -67,24 +95,11 @@ class Evidence:
         *older, newest = self._looks
         recent = [look for look in older if look.can_join(newest)]
         # Each is checked against the newest: a chain of neighbours could lead from one face to another.
-        alike = sorted((look for look in recent if self._alike(look, newest)), key=lambda look: -look.quality)
-        chosen = [newest, *alike[: MAX_FUSED - 1]]
+        alike = [look for look in recent if self._likeness.may_be_one_person(look, newest)]
+        chosen = [newest, *sorted(alike, key=lambda look: -look.quality)[: MAX_FUSED - 1]]
         if len(chosen) < MIN_FUSED:
             return None
         scores = [look.liveness for look in chosen if look.liveness is not None]
         # Both must pass, so that neither a lucky moment nor a live face shown earlier carries a photo.
         liveness = float(min(np.mean(scores), np.mean(self._liveness))) if scores else None
         return Fusion(np.mean([look.map for look in chosen], axis=0), newest.pattern, liveness)
-
-    def _alike(self, first: Look, second: Look) -> bool:
-        """The bar is that of a 1:1 match, which frames of one person seconds apart clear easily."""
-        pattern = self._recognizer.bundle.manifest.calibration.widen(first.pattern | second.pattern)
-        if pattern is None:
-            return False
-        score = self._embed(first, pattern) @ self._embed(second, pattern)
-        return bool(score >= self._recognizer.thresholds.calibrated(pattern, templates=1))
-
-    def _embed(self, look: Look, pattern: int) -> NDArray[np.float32]:
-        if pattern not in look.embeddings:
-            look.embeddings[pattern] = self._recognizer.analyzer.head.embed(look.map, pattern)
-        return look.embeddings[pattern]

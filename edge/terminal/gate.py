@@ -2,11 +2,13 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import get_args
 
 from edge.bundle.patterns import describe
 from edge.cameras import Frame
+from edge.errors import GalleryError
 from edge.gallery.access import AccessCheck
 from edge.gallery.lockdown import is_locked_down, store_lockdown
 from edge.gallery.records import Person, clean_text
@@ -16,12 +18,15 @@ from edge.gallery.timekeeping import GalleryClock
 from edge.terminal.config import TerminalConfig
 from edge.terminal.doors import GRANT_LIFETIME_S, Card, Command, DoorError, Doors, Grant, Mode
 from edge.terminal.events import Detail, Event
+from edge.terminal.inspection import Inspection
+from edge.terminal.pictures import RefusalPictures
 from edge.terminal.policy import is_masked
 from edge.terminal.recorder import Recorder
 from edge.terminal.screen import Screen
 
 MAX_FRAME_AGE_S = 1.0  # at the decision; the rest of a grant's lifetime is for the log and the link
 UNDELIVERED = "undelivered"  # expired while it was being logged; the door reports that itself
+_NO_PICTURE = ("consent_withdrawn", "retention_passed")
 _TOO_LATE = "the command came too late, and was dropped"
 
 
@@ -30,10 +35,11 @@ class Candidate:
     """A visitor whose face has matched."""
 
     verdict: Verdict
-    pattern: int
-    liveness: float | None
+    seen: Inspection
     attempt: int
     by_card: bool
+    waited_s: float  # since the face came to the door
+    was_refused: bool  # a moment ago, before this try
 
 
 class Gate:
@@ -49,6 +55,7 @@ class Gate:
         on_card: Callable[[Card], None],
     ) -> None:
         self._config, self._gallery, self._recorder, self._screen = config, gallery, recorder, screen
+        self.pictures = RefusalPictures(gallery)
         self.access = AccessCheck(gallery, clock, lambda: self.mode == "lockdown")
         locked_down = config.camera.live and is_locked_down(gallery.folder)
         with recorder.mutex:  # holds the door's first reports and commands back until its mode is restored
@@ -74,12 +81,28 @@ class Gate:
             else:
                 refusal = self.doors.obstacle(person.card) or self._grant(person, candidate, frame)
             if refusal and refusal != UNDELIVERED:
-                self.deny(refusal, frame.number)
+                self.deny(refusal, frame.number, person=person, seen=candidate.seen)
         return refusal
 
-    def deny(self, reason: str, frame_number: int | None) -> None:
-        """A refusal names nobody and carries no score."""
-        self._recorder.record(Event(type="denied", reason=reason, frame=frame_number))
+    def deny(
+        self,
+        reason: str,
+        frame_number: int | None,
+        *,
+        person: Person | None = None,
+        seen: Inspection | None = None,
+        cause: str | None = None,
+    ) -> None:
+        """A refusal carries no score, and names only somebody who was recognised."""
+        person_id, name = (person.id, person.name) if person else (None, None)
+        details: dict[str, Detail] = {"cause": cause} if cause else {}
+        # Whoever has withdrawn their consent, or outlived their record, is not photographed.
+        if seen and (days := self._config.audit.refusal_picture_days) and reason not in _NO_PICTURE:
+            with suppress(GalleryError, OSError), self._recorder.faults.guard("pictures"):
+                details["picture"] = self.pictures.keep(seen.face.crop, person_id, days)
+        self._recorder.record(
+            Event(type="denied", reason=reason, person_id=person_id, name=name, frame=frame_number, details=details)
+        )
 
     def hint(self, hint: str, frame_number: int | None) -> None:
         self._recorder.tell(Event(type="hint", reason=hint, frame=frame_number))
@@ -179,12 +202,15 @@ class Gate:
         measures = {
             "score": candidate.verdict.score,
             "threshold": candidate.verdict.threshold,
-            "liveness": candidate.liveness,
+            "liveness": candidate.seen.look.liveness if candidate.seen.look else None,
         }
         details: dict[str, Detail] = {name: round(value, 4) for name, value in measures.items() if value is not None}
-        details["attempt"] = candidate.attempt
+        details |= {"attempt": candidate.attempt, "seconds": round(candidate.waited_s, 1)}
+        if candidate.was_refused:
+            details["was_refused"] = True
         if self._config.access.masks != "allowed":
-            details |= {"masked": is_masked(candidate.pattern), "covered": describe(candidate.pattern)}
+            pattern = candidate.seen.face.pattern
+            details |= {"masked": is_masked(pattern), "covered": describe(pattern)}
         return details
 
     def _obey(self, command: Command) -> None:

@@ -11,6 +11,7 @@ from edge.gallery.store import Gallery
 from edge.gallery.timekeeping import TerminalClock
 from edge.terminal.audit import AuditLog
 from edge.terminal.config import TerminalConfig
+from edge.terminal.pictures import RefusalPictures
 from edge.terminal.policy import Policy
 from edge.terminal.recorder import Recorder
 
@@ -41,6 +42,7 @@ class Housekeeping:
         self._thread.join()
 
     def _run(self) -> None:
+        pictures = RefusalPictures(self._gallery)
         while True:
             self._chore("upkeep", self._check)
             self._chore("tally", self._lease.keep_count)
@@ -48,6 +50,7 @@ class Housekeeping:
                 self._purge_due = time.monotonic() + PURGE_EVERY_S
                 self._chore("purge", lambda: self._gallery.purge_due(self._clock.reached()))
                 self._chore("retention", self._prune)
+                self._chore("expiry", lambda: pictures.drop_expired(self._config.audit.refusal_picture_days))
                 self._chore("anchor", self._audit.anchor)
             if self._closing.wait(TICK_S):
                 return

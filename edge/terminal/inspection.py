@@ -7,6 +7,7 @@ from edge.recognizer import Recognizer
 from edge.terminal.evidence import Look
 from edge.terminal.faults import Faults
 from edge.terminal.tracking import MotionGate
+from edge.vision.analyzer import Face
 from edge.vision.detection import Detection
 from edge.vision.liveness import Liveness
 from edge.vision.quality import Flaw, Quality, QualityLimits, measure_quality
@@ -17,7 +18,7 @@ LIMITS = QualityLimits(max_yaw=32)
 
 @dataclass(frozen=True, eq=False)
 class Inspection:
-    pattern: int  # the covered blocks, as seen
+    face: Face  # its pattern is the covered blocks as they were seen
     quality: Quality
     flaw: Flaw | None
     look: Look | None  # None if the face is flawed or too covered to compare
@@ -45,9 +46,9 @@ class Inspector:
             quality = measure_quality(face.crop, detection, bundle.masks.geometry, face.pattern)
         flaw, pattern = LIMITS.flaw(quality), bundle.manifest.calibration.widen(face.pattern)
         if flaw or pattern is None:
-            return Inspection(face.pattern, quality, flaw[0] if flaw else None, None)
+            return Inspection(face, quality, flaw[0] if flaw else None, None)
         liveness = None
         if self._liveness and for_grant:
             with self._faults.guard("liveness"), self._recognizer.turn:
                 liveness = self._liveness.score(frame.image, detection.box)
-        return Inspection(face.pattern, quality, None, Look(frame.time, face.map, pattern, quality.score, liveness))
+        return Inspection(face, quality, None, Look(frame.time, face.map, pattern, quality.score, liveness))

@@ -238,7 +238,7 @@ class Terminal:
     def _take_snapshot(self, frame: Frame) -> Snapshot:
         visits = self._visits
         seen, attempts = visits.visitor and visits.inspection, visits.visit.attempts if visits.visit else []
-        pattern, quality = (seen.pattern, seen.quality) if seen else (None, None)
+        pattern, quality = (seen.face.pattern, seen.quality) if seen else (None, None)
         verdict = attempts[-1].verdict if attempts else None
         return Snapshot(frame, visits.faces, visits.visitor, pattern, quality, verdict, len(attempts))
 

@@ -3,13 +3,14 @@
 from functools import lru_cache
 
 from edge.backends.cores import MAX_DEFAULT_THREADS, usable_cores
-from edge.bundle.patterns import EYES, MOUTH
+from edge.bundle.patterns import EYES, MOUTH, pattern_of
 from edge.errors import ConfigError
 from edge.gallery.timekeeping import TerminalClock
 from edge.recognizer import Recognizer
 from edge.system.clock import TimeSource, Trust
 from edge.terminal.audit import AuditLog
 from edge.terminal.config import TerminalConfig
+from edge.terminal.inspection import Inspection
 
 # What a visitor is told while each obstacle stands. If it stays, the obstacle is the reason for the refusal.
 HINTS = {
@@ -17,14 +18,29 @@ HINTS = {
     "eyes_covered": "uncover_eyes",
     "too_covered": "uncover_face",
     "mask_required": "wear_mask",
+    "nose_uncovered": "cover_nose",
     "mask_forbidden": "uncover_face",
     "too_small": "come_closer",
     "turned_away": "look_at_camera",
-    "too_dark": "look_at_camera",
-    "too_bright": "look_at_camera",
+    "too_dark": "poor_light",
+    "too_bright": "poor_light",
     "blurred": "hold_still",
     "unsteady": "hold_still",
 }
+
+
+# Attempts a second apart see nearly the same face, so each after the first adds only this much of a new chance.
+REPEAT_WORTH = 0.5
+NOSE_TIP = pattern_of([4])
+TURNED_DEGREES = 25  # well inside the angles at which a face is not tried at all
+
+
+def cause_of_mismatch(seen: Inspection) -> tuple[str, str]:
+    """The reason to log for a face that matched nobody, and what stood in the way: light, angle, cover or nothing."""
+    quality = seen.quality
+    if max(abs(quality.yaw), abs(quality.pitch), abs(quality.roll)) > TURNED_DEGREES:
+        return "unknown", "angle"
+    return "unknown", "cover" if seen.face.pattern else "no_match"
 
 
 def is_masked(pattern: int) -> bool:
@@ -54,7 +70,8 @@ def open_clock(audit: AuditLog, trust: Trust, source: TimeSource | None = None) 
 class Policy:
     def __init__(self, config: TerminalConfig, recognizer: Recognizer) -> None:
         self._config, self._recognizer = config, recognizer
-        self._largest_gallery = recognizer.thresholds.largest_gallery(config.visit.attempts)
+        self.independent_attempts = 1 + REPEAT_WORTH * (config.visit.attempts - 1)
+        self._largest_gallery = recognizer.thresholds.largest_gallery(self.independent_attempts)
         self._templates = lru_cache(maxsize=1)(lambda revision: recognizer.gallery.template_count())
         has_liveness, enabled = bool(recognizer.bundle.manifest.liveness), config.liveness.enabled
         self.checks_liveness = has_liveness if enabled is None else enabled
@@ -82,9 +99,18 @@ class Policy:
         if self._recognizer.bundle.manifest.calibration.widen(pattern) is None:
             return "eyes_covered" if pattern & EYES else "too_covered"
         masks = self._config.access.masks
-        if masks == "required" and not is_masked(pattern):
-            return "mask_required"
+        if masks == "required" and not (is_masked(pattern) and pattern & NOSE_TIP):
+            return "nose_uncovered" if is_masked(pattern) else "mask_required"
         return "mask_forbidden" if masks == "forbidden" and is_masked(pattern) else None
+
+    def hint_after_mismatch(self, seen: Inspection) -> str | None:
+        """What the visitor could take off, if anything. A headscarf covers no block, and is never asked about."""
+        if seen.face.pattern & EYES:
+            return "uncover_eyes"
+        return "uncover_face" if seen.face.pattern and self._config.access.masks != "required" else None
+
+    def is_live(self, liveness: float | None) -> bool:
+        return not self.checks_liveness or (liveness or 0) >= self._config.liveness.threshold
 
     def _refuse_unsafe_start(self) -> None:
         access = self._config.access

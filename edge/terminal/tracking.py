@@ -58,11 +58,12 @@ class Tracker:
     def __init__(self, settings: VisitSettings) -> None:
         self._settings = settings
         self._trail: deque[Position] = deque(maxlen=2048)  # all of them near the newest
+        self._passing = False
         self.too_far = False  # a face is in the zone, but too small
 
     def follow(self, faces: Sequence[Detection], shape: tuple[int, ...], now_s: float) -> Detection | None:
         """The face at the door, among `faces` (largest first) in a picture of this shape."""
-        height, width = shape[:2]
+        (height, width), passing, self._passing = shape[:2], self._passing, False
         left, top, right, bottom = self._settings.zone
         inside = [
             (face, position)
@@ -75,17 +76,21 @@ class Tracker:
             self._trail.clear()
         if not near:
             return None
-        # Of two people side by side, stay with the same one, or neither would ever seem to pause.
+        # Of two people side by side, stay with one until their turn is over, or neither would ever seem to pause.
         rivals = [pair for pair in near if pair[1].size * CLEARLY_NEARER >= near[0][1].size]
-        face, position = min(
-            rivals, key=lambda pair: abs(pair[1].centre - self._trail[-1].centre) if self._trail else 0
-        )
+        rivals.sort(key=lambda pair: pair[1].centre.real)
+        distances = [abs(pair[1].centre - self._trail[-1].centre) if self._trail else -pair[1].size for pair in rivals]
+        face, position = rivals[(distances.index(min(distances)) + passing) % len(rivals)]
         self._extend(position)
         return face
 
     @property
     def paused(self) -> bool:
         return len(self._trail) > 2 and self._trail[-1].time_s - self._trail[0].time_s >= self._settings.pause_s
+
+    def pass_turn(self) -> None:
+        """Move on to the next face that is as near, if the next frame has one. Somebody behind has to step up."""
+        self._passing = True
 
     def restart_pause(self) -> None:
         while len(self._trail) > 1:

@@ -54,7 +54,7 @@ class Site:
     @property
     def decisions(self):
         """The name for each grant, and the reason for each refusal."""
-        return [event.name or event.reason for event in self.events if event.type in ("granted", "denied")]
+        return [(e.type == "granted" and e.name) or e.reason for e in self.events if e.type in ("granted", "denied")]
 
     def reasons(self, kind):
         return [event.reason for event in self.events if event.type == kind]

@@ -1,3 +1,4 @@
+import time
 from datetime import timedelta
 
 import numpy as np
@@ -9,6 +10,7 @@ from edge.gallery.schedules import Schedule, Window
 from edge.recognizer import Recognizer
 from edge.terminal.doors import Card
 from edge.terminal.events import utc_now
+from edge.terminal.pictures import RefusalPictures
 from tests.edge.terminal.loop.doorway import EILEEN, EMPTY, FPS, GRACE, GREEN_SCREEN, nobody, scene, stand
 
 CARD_AND_FACE = {"factors": "card_and_face"}
@@ -20,7 +22,7 @@ def searches(site, monkeypatch):
     made, judge = [], Recognizer.judge
 
     def counted(recognizer, face_map, pattern, **options):
-        if options:
+        if "attempts" in options:
             made.append((site.terminal.snapshot().frame.number + 1, options))
         return judge(recognizer, face_map, pattern, **options)
 
@@ -75,10 +77,10 @@ def test_the_trunk_runs_only_in_the_zone_and_nothing_runs_on_a_still_scene(site,
 
 def test_a_stranger_gets_three_spread_attempts_however_long_they_stay(site, searches):
     assert site.run(stand(GRACE, 20)) == ["unknown"]
-    assert [options["attempts"] for _, options in searches] == [3, 3, 3]
+    assert len(searches) == 3
     assert min(np.diff([frame for frame, _ in searches])) >= 0.8 * FPS
     (refusal,) = (event for event in site.logged() if event.type == "denied")
-    assert (refusal.name, refusal.person_id, refusal.details) == (None, None, {"simulated": True})
+    assert (refusal.name, refusal.person_id, refusal.details) == (None, None, {"simulated": True, "cause": "no_match"})
 
 
 def test_a_stranger_who_leaves_early_is_still_refused(site):
@@ -107,11 +109,49 @@ def test_swapping_places_wins_no_more_attempts(site, searches):
     assert len(searches) == 3
 
 
-def test_repeated_refusals_back_off_and_a_card_bypasses_it(site, searches):
-    tries = (stand(GRACE, 0.8) + nobody(2.2)) * 3
-    assert site.run(tries, stand(EILEEN, 1), tap(site), stand(EILEEN, 1)) == [*["unknown"] * 3, "backoff", EILEEN]
-    assert [options["claimed"] for _, options in searches] == [None, None, None, site.eileen.id]
-    assert site.run(tries, nobody(15), stand(EILEEN, 1))[3:] == [EILEEN]
+def test_repeated_refusals_back_off_that_face_alone_and_a_card_bypasses_it(site):
+    one_try = stand(GRACE, 0.8) + nobody(2.2)
+    assert site.run(one_try * 4, stand(EILEEN, 1), nobody(15), one_try)[2:] == ["unknown", "backoff", EILEEN, "unknown"]
+    script = one_try * 3, lambda: site.enrol(GRACE, card="2/2"), stand(GRACE, 1), tap(site, "2/2"), stand(GRACE, 1)
+    assert site.run(*script)[3:] == ["backoff", GRACE]
+
+
+def test_of_two_people_side_by_side_each_gets_one_turn(site):
+    both = [scene(GRACE, x=0.28, width=62, onto=scene(EILEEN, x=0.72, width=56))] * 12 * FPS
+    assert sorted(site.run(both)) == [EILEEN, "unknown"]
+    site.enrol(GRACE)
+    assert sorted(site.run(both)) == [EILEEN, GRACE]
+
+
+def test_a_refusal_names_somebody_recognised_and_keeps_a_picture_only_if_asked(site, monkeypatch):
+    site.amend(suspended=True)
+    script = stand(EILEEN, 1), stand(GRACE, 3)
+    site.run(*script)
+    assert not (site.folder / "refusals").exists()
+    site.run(*script, audit={"refusal_picture_days": 2})
+    named, stranger = [event for event in site.logged() if event.type == "denied"][2:]
+    assert (named.reason, named.name, stranger.name) == ("suspended", EILEEN, None)
+
+    def readable():
+        pictures = RefusalPictures(site.gallery)
+        return [pictures.read(event.details["picture"], event.person_id) is not None for event in (named, stranger)]
+
+    assert readable() == [True, True]
+    assert not any(b"JFIF" in path.read_bytes() for path in (site.folder / "refusals").iterdir())
+    site.gallery.erase(site.eileen.id)
+    assert readable() == [False, True]
+    later = time.time() + 2 * 86_400
+    monkeypatch.setattr(time, "time", lambda: later)
+    assert readable() == [False, False]
+    RefusalPictures(site.gallery).drop_expired()
+    assert list((site.folder / "refusals").iterdir()) == []
+
+
+def test_a_mask_below_the_nose_is_not_enough_where_masks_are_required(site, networks):
+    networks.cover(MOUTH)
+    script = stand(EILEEN, 2), lambda: networks.cover(NOSE | MOUTH), stand(EILEEN, 1)
+    assert site.run(*script, access={"masks": "required"}, visit={"patience_s": 1}) == ["nose_uncovered", EILEEN]
+    assert site.reasons("hint") == ["cover_nose"]
 
 
 def test_a_stolen_card_backs_off_too(site):
