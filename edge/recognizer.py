@@ -10,18 +10,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge.backends import open_backend
-from edge.bundle import Bundle
 from edge.bundle.manifest import Precision
 from edge.bundle.patterns import blocks_of, describe
 from edge.errors import GalleryError
+from edge.gallery.access import AccessCheck
+from edge.gallery.bundles import bundle_for
 from edge.gallery.index import MaskedIndex
-from edge.gallery.records import Person, utc_now
+from edge.gallery.records import Person
 from edge.gallery.store import Gallery
 from edge.gallery.thresholds import DEFAULT_FALSE_ACCEPT_RATE, Thresholds, Verdict
 from edge.vision.analyzer import Analyzer, Face
-from edge.vision.pictures import load_picture
-
-Photo = Path | str | bytes | NDArray[np.uint8]
+from edge.vision.pictures import Photo, as_picture
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,13 +74,14 @@ class Recognizer:
         threads: int | None = None,
         precision: Precision | None = None,
     ) -> None:
-        self.bundle = Bundle(bundle)
+        key_file = Path(key_file) if key_file else None
+        self.bundle = bundle_for(gallery, bundle, key_file)
         self.thresholds = Thresholds(self.bundle.manifest.calibration, false_accept_rate)
         self.turn = threading.RLock()  # hold it to use `analyzer` or `backend` directly
         with ExitStack() as resources:
-            key_file = Path(key_file) if key_file else None
             space = self.bundle.manifest.feature_space
             self.gallery = resources.enter_context(Gallery.open(Path(gallery), key_file=key_file, feature_space=space))
+            self._access = AccessCheck(self.gallery)
             self.backend = open_backend(self.bundle, backend, threads=threads, precision=precision)
             resources.callback(self.backend.close)
             self.analyzer = Analyzer(self.bundle, self.backend)
@@ -90,8 +90,8 @@ class Recognizer:
             self._resources = resources.pop_all()
 
     def identify(self, photo: Photo) -> list[Match]:
-        """Every face in a still (a file, its bytes or a BGR array), largest first."""
-        picture = photo if isinstance(photo, np.ndarray) else load_picture(photo)
+        """Every face in a still (a file, its bytes, a Pillow image or a BGR array), largest first."""
+        picture = as_picture(photo)
         with self.turn, self.analyzer.holding(picture):
             return [self._match(face) for face in self.analyzer.describe(picture, self.analyzer.find_in_photo(picture))]
 
@@ -101,13 +101,14 @@ class Recognizer:
             return [self._match(face) for face in self.analyzer.describe(frame, self.analyzer.find_in_frame(frame))]
 
     def verify(self, photo: Photo, person_id: str) -> Match | None:
-        """Whether the largest face is this person's; None if there is no face."""
-        if self.gallery.person(person_id) is None:
-            raise GalleryError(f"nobody has the id {person_id!r}; `facelatch gallery list` shows the ids")
-        picture = photo if isinstance(photo, np.ndarray) else load_picture(photo)
+        """Whether the largest face is this person's, named by id or staff number; None if there is no face."""
+        person = self.gallery.person(person_id) or self.gallery.person_by_external_id(person_id)
+        if person is None:
+            raise GalleryError(f"nobody has the id or staff number {person_id!r}; `facelatch gallery list` shows them")
+        picture = as_picture(photo)
         with self.turn, self.analyzer.holding(picture):
             faces = self.analyzer.describe(picture, self.analyzer.find_in_photo(picture)[:1])
-            return self._match(faces[0], person_id) if faces else None
+            return self._match(faces[0], person.id) if faces else None
 
     def judge(
         self, face_map: NDArray[np.float32], pattern: int, *, attempts: float = 1, claimed: str | None = None
@@ -126,7 +127,7 @@ class Recognizer:
         reason: str = verdict.reason
         if person is None and verdict.matched:  # erased since the search
             reason = "unknown"
-        elif person and verdict.matched and (barred := self.gallery.why_barred(person, utc_now())):
+        elif person and verdict.matched and (barred := self._access.why_barred(person)):
             reason = barred.value
         return Match(face, person, verdict.score, verdict.threshold, reason)
 

@@ -1,6 +1,8 @@
 """Aligned faces to calibrate and train on, read from folders."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +15,7 @@ from edge.vision.analyzer import Analyzer
 from edge.vision.pictures import load_picture
 from export.errors import ExportError
 from export.evaluation.datasets import photos_by_folder
+from export.makers.fairface import photos_by_group
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,32 +34,34 @@ class FaceSet:
 
 def load_people(folder: Path, analyzer: Analyzer, limit: int | None = None) -> FaceSet:
     """A folder for each person."""
-    crops, folders, skipped = _load(folder, analyzer, limit)
+    crops, folders, skipped = _load(photos_by_folder(folder).values(), folder, analyzer, limit)
     return FaceSet(crops, folders, np.zeros_like(folders), skipped)
 
 
-def load_strangers(folder: Path, analyzer: Analyzer, limit: int | None = None) -> FaceSet:
-    """A folder for each group of one sex and origin, with one photo of each person."""
-    crops, folders, skipped = _load(folder, analyzer, limit)
-    return FaceSet(crops, np.arange(len(crops)), folders, skipped)
+def load_strangers(source: Path, analyzer: Analyzer, limit: int | None = None) -> FaceSet:
+    """FairFace's table, or a folder for each group of one sex and origin, with one photo of each person."""
+    groups = photos_by_group(source) if source.is_file() else photos_by_folder(source).values()
+    crops, labels, skipped = _load(groups, source, analyzer, limit)
+    return FaceSet(crops, np.arange(len(crops)), labels, skipped)
 
 
-def _load(folder: Path, analyzer: Analyzer, limit: int | None) -> tuple[NDArray[np.uint8], NDArray[np.int64], int]:
-    """Over the limit, every folder gives its first photos."""
-    listed = photos_by_folder(folder).values()
-    by_turn = sorted((turn, label, path) for label, paths in enumerate(listed) for turn, path in enumerate(paths))
-    photos = sorted((label, path) for _, label, path in by_turn[:limit])
-    found = [(label, _aligned(path, analyzer)) for label, path in track(photos, f"Reading {folder.name}")]
+def _load(
+    listed: Iterable[Sequence[Path | bytes]], source: Path, analyzer: Analyzer, limit: int | None
+) -> tuple[NDArray[np.uint8], NDArray[np.int64], int]:
+    """Over the limit, every list gives its first photos."""
+    by_turn = [(turn, label, photo) for label, photos in enumerate(listed) for turn, photo in enumerate(photos)]
+    photos = sorted(sorted(by_turn, key=itemgetter(0, 1))[:limit], key=itemgetter(1, 0))
+    found = [(label, _aligned(photo, analyzer)) for _, label, photo in track(photos, f"Reading {source.name}")]
     kept = [(label, crop) for label, crop in found if crop is not None]
     if not kept:
-        raise ExportError(f"found no face in the {len(photos)} photos under {folder}")
+        raise ExportError(f"found no face in the {len(photos)} photos of {source}")
     return np.stack([crop for _, crop in kept]), np.array([label for label, _ in kept]), len(photos) - len(kept)
 
 
-def _aligned(path: Path, analyzer: Analyzer) -> NDArray[np.uint8] | None:
+def _aligned(photo: Path | bytes, analyzer: Analyzer) -> NDArray[np.uint8] | None:
     """A 112x112 picture is taken as aligned already."""
     try:
-        picture = load_picture(path)
+        picture = load_picture(photo)
     except PictureError:
         return None
     if picture.shape[:2] == (CROP, CROP):

@@ -39,7 +39,7 @@ def identify(pictures: tuple[Path, ...], annotate: Path | None, as_json: bool, *
 @annotate_option
 @json_option
 def verify(picture: Path, person_id: str, annotate: Path | None, as_json: bool, **settings: Any) -> None:
-    """Check that the largest face in a picture is the person with this id. Exits 0 only if it is."""
+    """Check that the largest face in a picture is the person with this id or staff number. Exits 0 only if it is."""
     with _open(settings) as recognizer:
         matches = _report(
             picture, lambda photo: [*filter(None, [recognizer.verify(photo, person_id)])], annotate, as_json

@@ -14,7 +14,9 @@ FILE = click.Path(dir_okay=False, path_type=Path)
 EXISTING_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
-bundle_option = click.option("--bundle", type=FOLDER, envvar="FACELATCH_BUNDLE", help="Bundle folder [the starter].")
+bundle_option = click.option(
+    "--bundle", type=FOLDER, envvar="FACELATCH_BUNDLE", help="Bundle folder [the installed one, else the starter]."
+)
 backend_option = click.option(
     "--backend",
     type=click.Choice(["auto", "tensorrt", "cpu"]),

@@ -8,14 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge.backends.base import Backend, Viewer
-from edge.backends.views import draw_all
+from edge.backends.views import View, draw_all
 from edge.bundle import Bundle
 from edge.errors import BackendError, PictureError
 from edge.vision.alignment import CROP, aligned_view
 from edge.vision.detection import Detection, Detector
 from edge.vision.embedding import MaskedHead
 from edge.vision.finding import find_in_frame, find_in_photo
-from edge.vision.occlusion import block_coverage, covered_patterns
+from edge.vision.landmarks import refine
+from edge.vision.occlusion import block_coverage, brows_covered, covered_patterns
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +26,7 @@ class Face:
     coverage: NDArray[np.float32]  # (9,) the covered share of each block
     pattern: int  # the blocks that are more than half covered
     map: NDArray[np.float32]  # the trunk's last map, flattened
+    brow_covered: bool = False  # by a cap or a helmet. Hair and headscarves do not count
 
 
 class Analyzer:
@@ -34,10 +36,12 @@ class Analyzer:
         self.bundle, self.backend = bundle, backend
         self.head = MaskedHead.of(bundle)
         stages = bundle.manifest.stages
-        self.runners = {stage: backend.load(stage) for stage in ("detector", "occlusion", "trunk")}
+        self._refines = "landmarks" in stages
+        self.runners = {stage: backend.load(stage) for stage in stages if stage not in bundle.manifest.liveness}
         self.viewers: dict[str, Viewer] = {}
         if device := backend.accelerator:
             self.viewers = {"canvas": device.viewer("detector"), "faces": device.viewer("occlusion", "trunk")}
+            self.viewers |= {"landmarks": device.viewer("landmarks")} if self._refines else {}
         self.detector = Detector(
             self.runners["detector"], bundle.manifest.detector, stages["detector"].inputs, self.viewers.get("canvas")
         )
@@ -50,13 +54,15 @@ class Analyzer:
         """One quick pass, for a camera. Faces come largest first."""
         check_picture(frame)
         with self.holding(frame):
-            return find_in_frame(self.detector, frame)
+            faces = find_in_frame(self.detector, frame, rough=self._refines)
+            return refine(self._landmarks, frame, faces, twice=False) if self._refines else faces
 
     def find_in_photo(self, photo: NDArray[np.uint8]) -> list[Detection]:
         """For stills, where a face may be tiny or fill the picture. Faces come largest first."""
         check_picture(photo)
         with self.holding(photo):
-            return find_in_photo(self.detector, photo)
+            faces = find_in_photo(self.detector, photo, rough=self._refines)
+            return refine(self._landmarks, photo, faces, twice=True) if self._refines else faces
 
     def describe(self, picture: NDArray[np.uint8], detections: Sequence[Detection]) -> list[Face]:
         if not detections:
@@ -70,7 +76,8 @@ class Analyzer:
             crops = draw_all(picture, views, size)
             covered, maps = self.segment(crops), self.maps(crops)
         coverage = block_coverage(covered, self.bundle.masks.geometry)
-        parts = zip(detections, crops, coverage, covered_patterns(coverage).tolist(), maps, strict=True)
+        patterns, brows = covered_patterns(coverage).tolist(), brows_covered(covered).tolist()
+        parts = zip(detections, crops, coverage, patterns, maps, brows, strict=True)
         return [Face(*part) for part in parts]
 
     def coverage(self, crops: NDArray[np.uint8]) -> NDArray[np.float32]:
@@ -88,6 +95,11 @@ class Analyzer:
     def enrolment_maps(self, crops: NDArray[np.uint8]) -> NDArray[np.float32]:
         """The maps to store: each averaged with its mirror image's, which steadies it for one more pass, once."""
         return (self.maps(crops) + self.maps(np.ascontiguousarray(crops[:, :, ::-1]))) / 2
+
+    def _landmarks(self, picture: NDArray[np.uint8], views: Sequence[View]) -> NDArray[np.float32]:
+        if viewer := self.viewers.get("landmarks"):
+            return _finite("landmarks", viewer.run(picture, views, (CROP, CROP))[1][0])
+        return self._run("landmarks", draw_all(picture, views, (CROP, CROP)))
 
     def _run(self, stage: str, crops: NDArray[np.uint8]) -> NDArray[np.float32]:
         runner, batch = self.runners[stage], self.bundle.manifest.stages[stage].max_batch

@@ -19,27 +19,33 @@ TILE_ZOOM = 3
 TILE_OVERLAP = 64
 
 
-def find_in_frame(detector: Detector, frame: NDArray[np.uint8]) -> list[Detection]:
+def find_in_frame(detector: Detector, frame: NDArray[np.uint8], *, rough: bool = False) -> list[Detection]:
+    """`rough` spares the passes that only improve landmarks, for a bundle whose landmark network does that."""
     canvas, scale = detector.fit(frame)
-    checked = (_check_if_rough(detector, frame, face, scale) for face in detector.scan(frame, canvas, scale))
+    checked = (_check_if_rough(detector, frame, face, scale, rough) for face in detector.scan(frame, canvas, scale))
     return [face for face in checked if face is not None]
 
 
-def find_in_photo(detector: Detector, photo: NDArray[np.uint8]) -> list[Detection]:
+def find_in_photo(detector: Detector, photo: NDArray[np.uint8], *, rough: bool = False) -> list[Detection]:
     canvas, scale = detector.fit(photo)
     faces = detector.scan(photo, canvas, scale)
     if not any(face.confidence >= SURE and _is_precise(face, scale) for face in faces):
         faces = distinct(faces + _from_afar(detector, photo))
     if scale < 1 / 2 and all(face.side * scale < PRECISE_SIDES[0] for face in faces):
         faces = distinct(faces + _in_tiles(detector, photo, min(scale * TILE_ZOOM, 1)))
-    refined = (_refine(detector, photo, face, _is_precise(face, scale)) for face in faces)
+    refined = (
+        face if rough and face.confidence >= SURE else _refine(detector, photo, face, _is_precise(face, scale))
+        for face in faces
+    )
     return [face for face in refined if face is not None]
 
 
-def _check_if_rough(detector: Detector, frame: NDArray[np.uint8], face: Detection, scale: float) -> Detection | None:
+def _check_if_rough(
+    detector: Detector, frame: NDArray[np.uint8], face: Detection, scale: float, rough: bool
+) -> Detection | None:
     """A second pass only for a face that the canvas saw poorly: to confirm it, or to use the frame's own pixels."""
-    is_doubtful = face.confidence < SURE
-    if face.side * scale >= ROUGH_BELOW or not (is_doubtful or face.side >= PRECISE_SIDES[0]):
+    is_doubtful, has_more_pixels = face.confidence < SURE, face.side >= PRECISE_SIDES[0] and not rough
+    if face.side * scale >= ROUGH_BELOW or not (is_doubtful or has_more_pixels):
         return face
     landmarks = detector.look_closer(frame, face.landmarks, min_score=SURE if is_doubtful else 0)
     if landmarks is None:

@@ -20,6 +20,19 @@ MAX_PIXELS = 120_000_000  # a phone's largest ordinary mode has 108 million
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "HEIF")
 BACKDROP = (255, 255, 255, 255)  # behind a cut-out portrait
 
+Photo = Path | str | bytes | Image.Image | NDArray[np.uint8]
+
+
+def as_picture(photo: Photo) -> NDArray[np.uint8]:
+    """An array is taken to be an upright BGR picture already."""
+    if isinstance(photo, np.ndarray):
+        return photo
+    if isinstance(photo, Image.Image):
+        return _upright(photo.copy())
+    if not isinstance(photo, Path | str | bytes):
+        raise PictureError(f"expected a path, a file's bytes, a Pillow image or an array; got {type(photo).__name__}")
+    return load_picture(photo)
+
 
 def load_picture(source: Path | str | bytes) -> NDArray[np.uint8]:
     """A file or its bytes as an upright BGR picture, at full size."""
@@ -67,10 +80,14 @@ def _decode(data: bytes, enough: int | None) -> NDArray[np.uint8]:
         if enough:
             image.draft(None, (enough, enough))
         image.load()
-        # Pillow turns the pixels first and then rewrites the other tags, which fails on some cameras' EXIF.
-        with suppress(TypeError, ValueError, SyntaxError, struct.error):
-            ImageOps.exif_transpose(image, in_place=True)
-        return _to_bgr(image)
+        return _upright(image)
+
+
+def _upright(image: Image.Image) -> NDArray[np.uint8]:
+    # Pillow turns the pixels first and then rewrites the other tags, which fails on some cameras' EXIF.
+    with suppress(TypeError, ValueError, SyntaxError, struct.error):
+        ImageOps.exif_transpose(image, in_place=True)
+    return _to_bgr(image)
 
 
 @cache

@@ -25,9 +25,9 @@ def engines(bundle: Path | None, precision: Literal["int8", "float"] | None, for
     ones are left alone. They go to your cache folder, or to the one that FACELATCH_ENGINES names.
     """
     from edge.backends.trt.gpu import open_gpu
-    from edge.bundle import Bundle
+    from edge.bundle.installed import chosen_bundle
 
-    source, gpu = Bundle(bundle), open_gpu()
+    source, gpu = chosen_bundle(bundle), open_gpu()
     click.echo(f"TensorRT {gpu.trt.__version__} on {gpu.model}", err=True)
 
     from export.engines import build_engines

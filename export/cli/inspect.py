@@ -37,11 +37,11 @@ def inspect(folder: Path | None, bundle: Path | None, as_json: bool) -> None:
 def _describe(folder: Path | None) -> dict[str, Any]:
     import msgspec
 
-    from edge.bundle import Bundle
+    from edge.bundle.installed import chosen_bundle
     from edge.bundle.patterns import blocks_of, describe
     from edge.gallery.thresholds import Thresholds
 
-    bundle = Bundle(folder)
+    bundle = chosen_bundle(folder)
     manifest, thresholds = bundle.manifest, Thresholds(bundle.manifest.calibration)
     for name in manifest.files:
         bundle.read(name)

@@ -45,11 +45,11 @@ def liveness(
     licence: str,
 ) -> None:
     """Copy a bundle and add a liveness check to it. The defaults suit MiniFASNet."""
-    from edge.bundle import Bundle
+    from edge.bundle.installed import chosen_bundle
     from export.graphs.liveness import LivenessModel, add_liveness
     from export.graphs.surgery import Preprocessing
 
     preprocessing = Preprocessing(channels, mean, std)
     described = [LivenessModel(path, scale, live_class, preprocessing) for path, scale in models]
-    made = add_liveness(Bundle(bundle), described, out, licence)
+    made = add_liveness(chosen_bundle(bundle), described, out, licence)
     click.echo(f"wrote {made.folder} with {', '.join(made.manifest.liveness)}; galleries need no change")

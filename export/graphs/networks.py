@@ -1,4 +1,4 @@
-"""Imports the detector and the occlusion network."""
+"""Imports the detector, the landmark network and the occlusion network."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -61,8 +61,15 @@ def import_occlusion(path: Path) -> Network:
     return network
 
 
-def _import(model: ModelProto, last_op: str) -> Network:
-    model = simplify.at_supported_opset(finish_with(model, model.graph.output[0].name, last_op, rank=4))
+def import_landmarks(path: Path) -> Network:
+    network = _import(load_network(path), "Identity", rank=3)
+    if network.output_shape(CROP, CROP) != (5, 2):
+        raise ExportError(f"{path} is not a landmark network: expected five points for a 112x112 face")
+    return network
+
+
+def _import(model: ModelProto, last_op: str, rank: int = 4) -> Network:
+    model = simplify.at_supported_opset(finish_with(model, model.graph.output[0].name, last_op, rank))
     return Network(to_bgr(model, Preprocessing()), Preprocessing())
 
 

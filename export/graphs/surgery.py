@@ -43,7 +43,8 @@ def load_network(path: Path) -> ModelProto:
             values[node.output[0]] = values[node.input[0]].astype(target)
         else:
             nodes.append(node)
-    replace_all(graph.input, [value for value in graph.input if value.name not in values])
+    read = {name for node in nodes for name in node.input}  # OpenCV's files list weights that they no longer have
+    replace_all(graph.input, [value for value in graph.input if value.name in read - values.keys()])
     if len(graph.input) != 1:
         raise ExportError(f"{path} takes {len(graph.input)} inputs; expected one picture")
     replace_all(graph.node, nodes)

@@ -41,11 +41,11 @@ def measure_occlusion(
 ) -> None:
     """Report how often real faces in DATA are flagged, and block precision and recall on unseen occluders."""
     from edge.backends import open_backend
-    from edge.bundle import Bundle
+    from edge.bundle.installed import chosen_bundle
     from edge.vision.analyzer import Analyzer
     from export.train import occlusion_report as report
 
-    opened = Bundle(bundle)
+    opened = chosen_bundle(bundle)
     analyzer = Analyzer(opened, open_backend(opened, "cpu"))
     announce_backend("cpu")
     cover = report.onnx_coverage(model, opened.masks.geometry) if model else report.bundle_coverage(analyzer)

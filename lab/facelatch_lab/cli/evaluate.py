@@ -73,7 +73,7 @@ def evaluate(
 ) -> None:
     """Measure accuracy with masks on and off, or a companion method's. `folder` is any set with a folder a person."""
     from edge.backends import open_backend
-    from edge.bundle import Bundle
+    from edge.bundle.installed import chosen_bundle
     from edge.vision.analyzer import Analyzer
     from export.evaluation.subjects import Subjects
 
@@ -84,7 +84,7 @@ def evaluate(
         raise click.UsageError("--model, --calibrate-on and --sweep are for a companion; name it with --method")
     if method != "main" and (enrolled or strangers or distractors):
         raise click.UsageError("--enrolled, --strangers and --distractors are for the main path")
-    opened = Bundle(bundle)
+    opened = chosen_bundle(bundle)
     with closing(open_backend(opened, backend, precision=precision)) as runtime:
         announce_backend(runtime.description)
         if aligner or occlusion:

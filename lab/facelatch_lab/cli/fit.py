@@ -41,7 +41,7 @@ def _fitting(make: "Callable[..., Fitted]") -> click.Command:
     @backend_option
     @wraps(make)
     def command(out: Path, force: bool, bundle: Path | None, backend: str, **options: Any) -> None:
-        from edge.gallery.files import replacing
+        from edge.system.files import replacing
         from facelatch_lab.methods.fitted import FitError, encode
 
         if out.exists() and not force:
