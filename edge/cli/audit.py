@@ -176,7 +176,7 @@ def _describe(entry: "Entry") -> str:
 
 
 def _write(lines: Iterable[str], output: Path | None) -> None:
-    from edge.gallery.files import replacing
+    from edge.system.files import replacing
 
     encoded = (line.encode() for line in lines)
     if output is None:

@@ -78,7 +78,10 @@ def test(config_file: Path, card: str | None, pulse: float, watch: float, yes: b
         parts = [event.type, event.details.get("part"), event.details.get("message") or event.reason]
         lines.put(": ".join(str(part) for part in parts if part))
 
-    with Doors(config, on_event=on_event, on_card=lambda read: lines.put(f"card read: {read}")) as doors:
+    def on_card(read: Card) -> None:
+        lines.put(f"card read: {read}")
+
+    with Doors(config, on_event=on_event, on_card=on_card, on_key=lambda key: lines.put(f"key: {key}")) as doors:
         view = _View(doors, lines)
         view.show_until(lambda: not any(doors.health().values()), CONNECT_S)
         notice = Event(type="admin", door=config.name, reason="door_test", details={"opens": opens})

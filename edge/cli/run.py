@@ -1,5 +1,6 @@
 """`facelatch run`."""
 
+import re
 import signal
 from contextlib import ExitStack
 from pathlib import Path
@@ -38,8 +39,22 @@ COLOURS = {"granted": "green", "denied": "red", "fault": "yellow", "forced": "re
 @click.option("--liveness/--no-liveness", default=None, help="Check that faces are live [if the bundle can].")
 @click.option("--real-time", is_flag=True, help="Play a video file at its own speed, not as fast as possible.")
 @click.option("--port", type=click.IntRange(0, 65535), help="Serve the console and the HTTP API on this port.")
+@click.option(
+    "--card",
+    "cards",
+    multiple=True,
+    metavar="CARD[#PIN][@SECONDS]",
+    help="Give a simulated door this card, and type this PIN, this far into the run [at once]. Repeatable.",
+)
 @json_option
-def run(config_file: Path | None, liveness: bool | None, real_time: bool, as_json: bool, **options: Any) -> None:
+def run(
+    config_file: Path | None,
+    liveness: bool | None,
+    real_time: bool,
+    cards: tuple[str, ...],
+    as_json: bool,
+    **options: Any,
+) -> None:
     """Run a door terminal, printing its events. A video file never drives a real output.
 
     Options take precedence over the config file.
@@ -50,6 +65,8 @@ def run(config_file: Path | None, liveness: bool | None, real_time: bool, as_jso
 
     config = _configure(config_file, liveness, **options)
     terminal = Terminal(config)
+    for card in cards:
+        _rehearse(terminal, card)
     reader_gone = False
 
     def show(event: "Event") -> None:
@@ -80,6 +97,14 @@ def run(config_file: Path | None, liveness: bool | None, real_time: bool, as_jso
             signal.signal(stop, handler)
     if reader_gone:
         raise BrokenPipeError(32, "Broken pipe")
+
+
+def _rehearse(terminal: "Terminal", text: str) -> None:
+    from edge.terminal.doors import Card
+
+    if (parts := re.fullmatch(r"([^#@]+)(?:#([0-9]{1,12}))?(?:@([0-9]{1,6}(?:\.[0-9]+)?))?", text)) is None:
+        raise click.BadParameter("write it as 123/45678, 123/45678@2.5 or 123/45678#2580@2.5", param_hint="--card")
+    terminal.rehearse_card(Card.parse(parts[1]), float(parts[3] or 0), parts[2])
 
 
 def _syncing(terminal: "Terminal") -> "Companion":
@@ -123,6 +148,8 @@ def _configure(config_file: Path | None, liveness: bool | None, port: int | None
 def _describe(event: "Event") -> str:
     moment = f"{event.time.astimezone():%H:%M:%S}"
     parts = [event.name, event.reason.replace("_", " "), event.details.get("message")]
+    if event.details.get("cause") not in (None, "no_match"):
+        parts.append(f"hindered by {event.details['cause']}")
     if "score" in event.details:
         parts.append(f"score {event.details['score']:.2f} against {event.details['threshold']:.2f}")
     if event.frame is not None:

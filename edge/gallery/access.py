@@ -3,14 +3,13 @@
 from collections.abc import Callable, Iterable
 from datetime import datetime
 from enum import Enum
-from functools import cache
 from typing import TYPE_CHECKING
 
 from edge.gallery import lease
 from edge.gallery.lease_watch import LeaseWatch
 from edge.gallery.lockdown import is_locked_down
 from edge.gallery.records import Person
-from edge.gallery.schedules import Schedule
+from edge.gallery.schedules import Schedule, hours_of
 from edge.gallery.timekeeping import GalleryClock
 
 if TYPE_CHECKING:
@@ -47,23 +46,27 @@ class AccessCheck:
         self._locked_down = locked_down or (lambda: is_locked_down(gallery.folder))
         self.lease = LeaseWatch(gallery, self.clock)
 
-    def why_barred(self, person: Person) -> Barred | None:
-        """None if they may enter."""
-        return self.why_each_barred([person])[0]
+    def why_barred(self, person: Person, *, by_face: bool = True) -> Barred | None:
+        """None if they may enter. Consent is to the use of a face, so it does not bear on a card alone."""
+        return self.why_each_barred([person], by_face=by_face)[0]
 
-    def why_each_barred(self, people: Iterable[Person]) -> list[Barred | None]:
+    def why_each_barred(self, people: Iterable[Person], *, by_face: bool = True) -> list[Barred | None]:
         """The same for a list, with the door's own state read once."""
-        now, trusted, schedule_named = self.clock.now(), self.clock.doubt() is None, cache(self._gallery.schedule)
+        now, trusted, schedules = self.clock.now(), self.clock.doubt() is None, self._gallery.schedules()
         held = lease.read(self._gallery)
         by_lease = held and self.lease.obstacle(held)
         by_mode = Barred.LOCKDOWN if self._locked_down() else None
 
         def answer(person: Person) -> Barred | None:
-            if not trusted and person.valid_from and self.clock.passed(person.valid_from):
-                person = person.replace(valid_from=None)
-            schedule = schedule_named(person.schedule) if person.schedule else None
-            if by_record := why_barred(person, schedule, now, clock_trusted=trusted):
-                return by_record
+            if person.suspended:
+                return Barred.SUSPENDED
+            if by_face and person.withdrew_consent:
+                return Barred.CONSENT_WITHDRAWN
+            hours = hours_of(person, schedules)
+            if trusted and (by_time := _by_time(person, hours, now)):
+                return by_time
+            if not trusted and self._needs_clock(person, hours):
+                return Barred.CLOCK_UNTRUSTED
             if by_lease:
                 return Barred(by_lease)
             if held and not self._gallery.state(lease.ITEM + person.id):
@@ -72,21 +75,29 @@ class AccessCheck:
 
         return [answer(person) for person in people]
 
+    def _needs_clock(self, person: Person, hours: list[Schedule] | None) -> bool:
+        yet_to_start = person.valid_from and not self.clock.passed(person.valid_from)
+        return bool(yet_to_start or person.valid_until or person.retain_until or hours is not None)
 
-def why_barred(person: Person, schedule: Schedule | None, at: datetime, *, clock_trusted: bool = True) -> Barred | None:
-    """The record's part alone. `schedule` is the one that the person names; a missing one admits nobody."""
-    if person.suspended:
-        return Barred.SUSPENDED
-    if person.consent and person.consent.withdrawn_at:
-        return Barred.CONSENT_WITHDRAWN
-    if not clock_trusted and (person.valid_from or person.valid_until or person.schedule or person.retain_until):
-        return Barred.CLOCK_UNTRUSTED
+
+def _by_time(person: Person, hours: list[Schedule] | None, at: datetime) -> Barred | None:
     if person.retain_until and at >= person.retain_until:
         return Barred.RETENTION_PASSED
     if person.valid_from and at < person.valid_from:
         return Barred.NOT_YET_VALID
     if person.valid_until and at >= person.valid_until:
         return Barred.EXPIRED
-    if person.schedule and not (schedule and schedule.name == person.schedule and schedule.covers(at)):
+    if hours is not None and not any(schedule.covers(at) for schedule in hours):
         return Barred.OUTSIDE_SCHEDULE
     return None
+
+
+def why_barred(person: Person, schedule: Schedule | None, at: datetime, *, clock_trusted: bool = True) -> Barred | None:
+    """The record's part alone."""
+    if person.suspended:
+        return Barred.SUSPENDED
+    if person.withdrew_consent:
+        return Barred.CONSENT_WITHDRAWN
+    if not clock_trusted and (person.valid_from or person.valid_until or person.schedule or person.retain_until):
+        return Barred.CLOCK_UNTRUSTED
+    return _by_time(person, hours_of(person, [schedule] if schedule else []), at)

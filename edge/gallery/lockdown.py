@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from edge.gallery.files import sync
+from edge.system.files import sync
 
 _NAME = "lockdown"
 

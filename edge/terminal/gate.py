@@ -6,6 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import get_args
 
+from msgspec.structs import replace
+
 from edge.bundle.patterns import describe
 from edge.cameras import Frame
 from edge.errors import GalleryError
@@ -53,13 +55,16 @@ class Gate:
         clock: GalleryClock,
         screen: Screen,
         on_card: Callable[[Card], None],
+        on_key: Callable[[str], None],
     ) -> None:
         self._config, self._gallery, self._recorder, self._screen = config, gallery, recorder, screen
         self.pictures = RefusalPictures(gallery)
         self.access = AccessCheck(gallery, clock, lambda: self.mode == "lockdown")
         locked_down = config.camera.live and is_locked_down(gallery.folder)
         with recorder.mutex:  # holds the door's first reports and commands back until its mode is restored
-            self.doors = Doors(config.doors, on_event=recorder.record, on_card=on_card, on_command=self._obey)
+            self.doors = Doors(
+                config.doors, on_event=recorder.record, on_card=on_card, on_key=on_key, on_command=self._obey
+            )
             recorder.publish = self.doors.publish
             if locked_down:  # hold-open is not restored: the door never opens at boot
                 self.doors.set_mode("lockdown")
@@ -72,17 +77,17 @@ class Gate:
         """Let the person in, or log and return the reason not to."""
         with self._recorder.faults.guard("gallery"):
             person = self._gallery.person(candidate.verdict.person_id or "")
-            barred = person and self.access.why_barred(person)
-        with self._recorder.mutex:
-            if person is None:
-                refusal: str | None = "unknown"  # erased since the search
-            elif barred:
-                refusal = barred.value
-            else:
-                refusal = self.doors.obstacle(person.card) or self._grant(person, candidate, frame)
-            if refusal and refusal != UNDELIVERED:
-                self.deny(refusal, frame.number, person=person, seen=candidate.seen)
-        return refusal
+        if person is None:  # erased since the search
+            self.deny("unknown", frame.number)
+            return "unknown"
+        reason = "card_and_face" if candidate.by_card else "match"
+        event = Event(type="granted", reason=reason, frame=frame.number, details=self._details(candidate))
+        return self._let_in(person, event, frame.time if self._config.camera.live else time.monotonic(), candidate.seen)
+
+    def admit_without_face(self, holder: Person, presented_at: float) -> str | None:
+        """For somebody whose card, or card and PIN, is enough. The log gives that as the reason."""
+        assert holder.without_face
+        return self._let_in(holder, Event(type="granted", reason=holder.without_face), presented_at, None)
 
     def deny(
         self,
@@ -177,20 +182,19 @@ class Gate:
             problem = f"the door's mode will not survive a restart: {error.strerror}"
         self._recorder.faults.report("lockdown", problem)
 
-    def _grant(self, person: Person, candidate: Candidate, frame: Frame) -> str | None:
-        seen_at = frame.time if self._config.camera.live else time.monotonic()
-        if not time.monotonic() - seen_at <= MAX_FRAME_AGE_S:
-            return "stale"
+    def _let_in(self, person: Person, event: Event, seen_at: float, seen: Inspection | None) -> str | None:
+        with self._recorder.faults.guard("gallery"):
+            barred = self.access.why_barred(person, by_face=seen is not None)
         unlock_s = self._config.access.long_unlock_s if person.long_unlock else None
-        event = Event(
-            type="granted",
-            reason="card_and_face" if candidate.by_card else "match",
-            person_id=person.id,
-            name=person.name,
-            frame=frame.number,
-            details=self._details(candidate),
-        )
-        return self._deliver(event, Grant(seen_at + GRANT_LIFETIME_S, person.card, unlock_s, person.id, person.name))
+        grant = Grant(seen_at + GRANT_LIFETIME_S, person.card, unlock_s, person.id, person.name)
+        with self._recorder.mutex:
+            refusal = barred.value if barred else self.doors.obstacle(person.card)
+            if not refusal and seen and not time.monotonic() - seen_at <= MAX_FRAME_AGE_S:
+                refusal = "stale"
+            refusal = refusal or self._deliver(replace(event, person_id=person.id, name=person.name), grant)
+            if refusal and refusal != UNDELIVERED:
+                self.deny(refusal, event.frame, person=person, seen=seen)
+        return refusal
 
     def _deliver(self, event: Event, grant: Grant) -> str | None:
         if grant.expired:

@@ -16,8 +16,9 @@ from edge.gallery.records import clean_text
 from edge.gallery.thresholds import Verdict
 from edge.system.clock import TimeSource
 from edge.terminal.audit import AuditLog
+from edge.terminal.card_entry import CardEntry
 from edge.terminal.config import TerminalConfig
-from edge.terminal.doors import GRANT_LIFETIME_S, Card, Mode, Status
+from edge.terminal.doors import Card, Mode, Status
 from edge.terminal.doors.lock import force_locked
 from edge.terminal.events import Detail, Event
 from edge.terminal.gate import Gate
@@ -66,7 +67,9 @@ class Terminal:
         self._given_camera, self._time_source = camera, time_source
         self._screen = Screen(panel_decides=config.doors.panel is not None)
         self._service = ServiceManager()
-        self._cards: deque[tuple[Card, float]] = deque(maxlen=16)
+        self._presented: deque[tuple[Card | str, float]] = deque(maxlen=64)  # cards and keys, and when
+        self._rehearsed: list[tuple[float, Card, str]] = []
+        self._began_s = 0.0  # by the camera's time
         self._listeners: list[Listener] = [self._count, self._screen.follow]
         self._stopping = False  # a plain flag, which a signal handler can set without taking a lock
         self._snapshot: Snapshot | None = None
@@ -91,9 +94,10 @@ class Terminal:
             recorder = Recorder(self.audit, config.doors, self._listeners)
             self._recorder, self._faults = resources.enter_context(closing(recorder)), recorder.faults
             self._gate = resources.enter_context(
-                closing(Gate(config, gallery, recorder, self._clock, self._screen, self.present_card))
+                closing(Gate(config, gallery, recorder, self._clock, self._screen, self.present_card, self.press_keys))
             )
             self._policy, self._visits = policy, Visits(config, self.recognizer, policy, self._gate, self._faults)
+            self._card_entry = CardEntry(self.audit, self._gate, self._visits, self._faults, config.visit.card_s)
             self._warm_up()
             if config.camera.live and config.metrics.enabled:
                 server = resources.enter_context(closing(MetricsServer(config.metrics, self.metrics, self.health)))
@@ -119,6 +123,7 @@ class Terminal:
             ending.callback(self._gate.close)
             self._service.notify("READY=1")
             self._progressed_at = began_at = time.monotonic()
+            self._began_s = began_at if self._camera.live else 0.0
             while not (self._stopping or self._camera.ended):
                 frame = self._camera.read(FRAME_WAIT_S)
                 if frame and real_time and not self._camera.live:
@@ -160,7 +165,18 @@ class Terminal:
         self._visits.enrolling_until = time.monotonic() + min(seconds, MAX_ENROLLING_S)
 
     def present_card(self, card: Card) -> None:
-        self._cards.append((card, time.monotonic()))
+        self._presented.append((card, time.monotonic()))
+
+    def press_keys(self, keys: str) -> None:
+        """As on a keypad: a PIN and then `#`."""
+        self._presented.extend((key, time.monotonic()) for key in keys)
+
+    def rehearse_card(self, card: Card, at_s: float, pin: str | None = None) -> None:
+        """Before `run`: have a simulated door be given this card, this far into the run or the video."""
+        if self.config.doors.has_real_output:
+            raise ConfigError("only a simulated door can be given a card; a real one needs its reader")
+        self._rehearsed.append((at_s, card, f"{pin}#" if pin else ""))
+        self._rehearsed.sort(key=lambda planned: planned[0])
 
     def status(self) -> Status:
         return self._gate.doors.status()
@@ -187,6 +203,8 @@ class Terminal:
             return Message("unlocked")
         if verdict := self._screen.verdict():
             return verdict
+        if self._card_entry.awaits_pin:
+            return Message("enter_pin")
         if any(problem for part, problem in self.health().items() if part in BLIND_WITHOUT):
             return Message("out_of_service")
         return Message("enrolling" if self._visits.enrolling else self._visits.prompt)
@@ -218,22 +236,25 @@ class Terminal:
 
     def _decide(self, frame: Frame | None) -> None:
         if frame or self._camera.live:
-            self._visits.advance(frame.time if frame else time.monotonic())
-        while self._cards:
-            self._read_card(*self._cards.popleft())
+            now_s = frame.time if frame else time.monotonic()
+            self._visits.advance(now_s)
+            self._take_cards(now_s)
         if frame:
             self._captured_at = frame.time if self._camera.live else self._frame_began_at
             self._visits.observe(frame)
 
-    def _read_card(self, card: Card, read_at: float) -> None:
-        with self._faults.guard("gallery"):
-            holder = self.recognizer.gallery.person_by_card(str(card))
-        if time.monotonic() - read_at > GRANT_LIFETIME_S:
-            self._gate.deny("expired_card", None)
-        elif holder is None:
-            self._gate.deny("unknown_card", None)
-        else:
-            self._visits.present_card(holder.id)
+    def _take_cards(self, now_s: float) -> None:
+        self._card_entry.advance(now_s)
+        if self._rehearsed and now_s - self._began_s >= self._rehearsed[0][0]:
+            _, card, keys = self._rehearsed.pop(0)
+            self.present_card(card)
+            self.press_keys(keys)
+        while self._presented:
+            presented, at = self._presented.popleft()
+            if isinstance(presented, Card):
+                self._card_entry.read(presented, at, now_s)
+            else:
+                self._card_entry.press(presented, at)
 
     def _take_snapshot(self, frame: Frame) -> Snapshot:
         visits = self._visits

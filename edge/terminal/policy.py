@@ -30,6 +30,7 @@ HINTS = {
 
 
 # Attempts a second apart see nearly the same face, so each after the first adds only this much of a new chance.
+# Three were measured to be worth 1.5 to 1.9: `lab/benchmarks/terminal.py attempts`.
 REPEAT_WORTH = 0.5
 NOSE_TIP = pattern_of([4])
 TURNED_DEGREES = 25  # well inside the angles at which a face is not tried at all
@@ -40,7 +41,7 @@ def cause_of_mismatch(seen: Inspection) -> tuple[str, str]:
     quality = seen.quality
     if max(abs(quality.yaw), abs(quality.pitch), abs(quality.roll)) > TURNED_DEGREES:
         return "unknown", "angle"
-    return "unknown", "cover" if seen.face.pattern else "no_match"
+    return "unknown", "cover" if seen.face.pattern or seen.face.brow_covered else "no_match"
 
 
 def is_masked(pattern: int) -> bool:
@@ -88,8 +89,9 @@ class Policy:
         """Why nobody can get in, if that is so."""
         if self._config.doors.wiegand_reader or not self._config.camera.live or not self.needs_card():
             return None
-        if self._config.access.factors == "card_and_face":
-            return "card and face needs a card reader: add a [wiegand_reader] section"
+        if self._config.access.factors == "card_and_face":  # a simulated door is given its cards
+            missing = "card and face needs a card reader: add a [wiegand_reader] section"
+            return missing if self._config.doors.has_real_output else None
         return (
             f"the bundle's calibration supports the face alone up to {self._largest_gallery:,} templates, and the "
             "gallery has more: add a [wiegand_reader] for card and face, or raise access.false_accept_rate"
@@ -104,7 +106,9 @@ class Policy:
         return "mask_forbidden" if masks == "forbidden" and is_masked(pattern) else None
 
     def hint_after_mismatch(self, seen: Inspection) -> str | None:
-        """What the visitor could take off, if anything. A headscarf covers no block, and is never asked about."""
+        """What the visitor could lift or take off, if anything. No hint asks for a headscarf to be removed."""
+        if seen.face.brow_covered:  # ahead of the eyes, which a cap's peak may be what covers
+            return "lift_cap"
         if seen.face.pattern & EYES:
             return "uncover_eyes"
         return "uncover_face" if seen.face.pattern and self._config.access.masks != "required" else None

@@ -76,7 +76,7 @@ class Visits:
         self._backoff = Backoff(self._likeness, config.visit.backoff_after, config.visit.backoff_s)
         self._displaced: deque[Visit] = deque(maxlen=REMEMBER_VISITS)
         self._waiting_card: Claim | None = None
-        self._looked_s = self._now_s = -math.inf
+        self._looked_s = self._now_s = self._ignoring_until_s = -math.inf
         self._was_paused = False
         self._frame_number: int | None = None
         self.visit: Visit | None = None
@@ -139,10 +139,21 @@ class Visits:
 
     def present_card(self, person_id: str) -> None:
         claim = Claim(person_id, self._now_s + self._settings.card_s)
+        self.ignore_faces(0)
         if self.visit and self.visitor is not None:
             self._claim(self.visit, claim)
         else:
             self._waiting_card, self.prompt = claim, "look_at_camera"
+
+    def ignore_faces(self, seconds: float) -> None:
+        """Whoever is at the door in this time is getting in another way, and must not be refused meanwhile."""
+        self._ignoring_until_s, self._waiting_card = self._now_s + seconds, None
+
+    def came_in_by_card(self, person_id: str) -> None:
+        self.ignore_faces(0)
+        if visit := self.visit:
+            visit.decided, visit.answered, visit.admitted = True, len(visit.attempts), person_id
+            visit.told_s = self._now_s
 
     def abandon_frame(self) -> None:
         """After an exception: nothing seen so far may count."""
@@ -165,6 +176,7 @@ class Visits:
             visit.evidence.add(look)
         if self.enrolling and not visit.claim:
             visit.decided, visit.answered = True, len(visit.attempts)
+        visit.decided |= frame.time < self._ignoring_until_s
         if visit.decided:
             self.prompt = "idle"
         elif not self._tracker.paused:
@@ -272,14 +284,16 @@ class Visits:
             attempts = self._policy.independent_attempts
             return self._recognizer.judge(fusion.map, fusion.pattern, attempts=attempts, claimed=visit.claimed)
 
-    def _admit_if_supported(self, visit: Visit, frame: Frame, verdict: Verdict, now: Attempt) -> None:
-        """An average may hold looks of somebody who has just left, so the newest must match 1:1 on its own."""
-        look, person_id = now.look, verdict.person_id
-        if not self._policy.is_live(look.liveness):
-            return
+    def _supports(self, look: Look, person_id: str | None) -> bool:
+        """An average may hold looks of somebody who has just left, so the newest must pass on its own, 1:1."""
         with self._faults.guard("search"):
-            if not self._recognizer.judge(look.map, look.pattern, claimed=person_id).matched:
-                return
+            live = self._policy.is_live(look.liveness)
+            return live and self._recognizer.judge(look.map, look.pattern, claimed=person_id).matched
+
+    def _admit_if_supported(self, visit: Visit, frame: Frame, verdict: Verdict, now: Attempt) -> None:
+        look, person_id = now.look, verdict.person_id
+        if not self._supports(look, person_id):
+            return
         second_try = bool(visit.said & HINTS.keys() or self._backoff.refusals_of(visit.claimed, look))
         candidate = Candidate(
             verdict, now.inspection, len(visit.attempts), bool(visit.claim), frame.time - visit.began_s, second_try

@@ -1,13 +1,13 @@
 """Everything between a logged decision and the lock: relay, inputs, Wiegand, OSDP, MQTT and the webhook.
 
-    with Doors(settings, on_event=log, on_card=present, on_command=obey) as doors:
+    with Doors(settings, on_event=log, on_card=present, on_key=press, on_command=obey) as doors:
         doors.obstacle(card)   # why a grant could not be acted on ("lockdown", "no_card", "bad_card"), or None
         doors.grant(Grant())   # after logging it; never blocks; a failure comes back as an `undelivered` event
         doors.publish(event)   # to MQTT and the webhook: every logged event, those from `on_event` included
         doors.set_mode("lockdown")  # after logging it; `doors.mode` reads it; every start is in "normal"
         doors.health()         # {part: what is wrong, or None}
 
-The callbacks take an Event, a Card and a Command. They run in order on one thread of their own, and may call `doors`.
+The callbacks take an Event, a Card, a key and a Command. They run in order on their own thread, and may call `doors`.
 `Doors(DoorSettings(name=...))` is a simulated door; `settings.has_real_output` and `settings.panel` tell a real one.
 """
 

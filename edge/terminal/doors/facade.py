@@ -41,10 +41,11 @@ class Doors:
         *,
         on_event: Emit = _ignore,
         on_card: Callable[[Card], None] = _ignore,
+        on_key: Callable[[str], None] = _ignore,
         on_command: Callable[[Command], None] = _ignore,
     ) -> None:
         self.settings = settings
-        self._on_card = on_card
+        self._on_card, self._on_key = on_card, on_key
         self._on_command = on_command
         self._input_settings = settings.inputs or InputSettings()
         self._inputs: dict[Input, bool] = {}
@@ -201,7 +202,8 @@ class Doors:
             if wired(inputs):
                 self._hardware.callback(Inputs(inputs, reports, self._input_changed).close)
             if settings.wiegand_reader:
-                self._hardware.callback(WiegandReader(settings.wiegand_reader, reports, self._card_read).close)
+                reader = WiegandReader(settings.wiegand_reader, reports, self._card_read, self._key_pressed)
+                self._hardware.callback(reader.close)
         finally:
             self._hardware.callback(self._lock.close)  # last in, so first out
 
@@ -237,6 +239,9 @@ class Doors:
 
     def _card_read(self, card: Card, read_at: float) -> None:
         self._hand_up(self._on_card, card, read_at + GRANT_LIFETIME_S, "expired_card")
+
+    def _key_pressed(self, key: str, pressed_at: float) -> None:
+        self._hand_up(self._on_key, key, pressed_at + GRANT_LIFETIME_S, "expired_card")
 
     def _command_received(self, command: Command) -> None:
         # A late lockdown is still wanted; a late opening is not.

@@ -2,13 +2,13 @@
 
 import os
 import re
-import tempfile
 from pathlib import Path
 from typing import Literal
 
 import msgspec
 
 from edge.errors import ConfigError
+from edge.system.files import replacing
 from edge.terminal.doors.settings import Address, Baud, OsdpSettings, read_secret
 
 DEFAULT_KEY = bytes(range(0x30, 0x40))  # SCBK-D, printed in the standard
@@ -62,18 +62,5 @@ def _comset_path(settings: OsdpSettings) -> Path:
 
 
 def _replace(path: Path, data: bytes) -> None:
-    """Write for the owner's eyes only, so that a power cut leaves the old file or the new."""
-    descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
-    try:
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(descriptor)
-        Path(name).replace(path)
-    finally:
-        Path(name).unlink(missing_ok=True)
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
+    with replacing(path) as draft:
+        draft.write_bytes(data)

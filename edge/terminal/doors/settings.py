@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 from msgspec import Meta, Struct
 
 from edge.errors import ConfigError
+from edge.terminal.doors.cards import FrameSize
 from edge.terminal.doors.records import MAX_UNLOCK_S
 
 DEFAULT_CHIP = "/dev/gpiochip0"
@@ -61,7 +62,7 @@ class WiegandSettings(Section, frozen=True, kw_only=True):
     d0: Line
     d1: Line
     chip: str = DEFAULT_CHIP
-    bits: Literal[26, 34] = 26
+    bits: FrameSize = 26
     inverted: bool = False  # true behind a transistor driver, where a high pin pulls the wire low
     pulse_us: Annotated[int, Meta(ge=20, le=100)] = 50
     interval_us: Annotated[int, Meta(ge=200, le=20_000)] = 2000
@@ -81,7 +82,7 @@ class OsdpSettings(Section, frozen=True, kw_only=True):
     key_file: File  # 32 hex digits; in install mode, the panel's key is written here
     address: Address = 0
     baud: Baud = 9600
-    bits: Literal[26, 34] = 26
+    bits: FrameSize = 26
     install_mode: bool = False
     verdict_s: Annotated[float, Meta(gt=0, le=30)] = 2.0
 

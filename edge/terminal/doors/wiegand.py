@@ -49,6 +49,7 @@ class WiegandPanel:
         self._reports = reports
         self._has_led = has_led
         self._pulser = Pulser(settings)  # here, so that a wrong pin stops the start
+        self._stopped = False
         reports.watch("wiegand")
         self._sender = Supervisor("door-wiegand", self._run, self._failed, first_wait_s=0.05, longest_wait_s=_RETRY_S)
 
@@ -59,9 +60,9 @@ class WiegandPanel:
         self._pulser.child.close()
 
     def _run(self, stopping: threading.Event) -> None:
-        if not self._pulser.child.alive:
+        if self._stopped:
             self._pulser.child.close()
-            self._pulser = Pulser(self._settings)
+            self._pulser, self._stopped = Pulser(self._settings), False
             self.exchange.cancel("panel_offline")
             self._reports.ok("wiegand")
         while not stopping.is_set():
@@ -72,6 +73,7 @@ class WiegandPanel:
                 stopping.wait(_BETWEEN_FRAMES_S)
 
     def _failed(self, error: Exception) -> None:
+        self._stopped = True
         self._reports.fault("wiegand", "process_died", str(error))
         self.exchange.cancel("panel_offline")
 

@@ -1,4 +1,4 @@
-"""Cards from a Wiegand reader. The kernel stamps and queues the edges, so this thread may run late."""
+"""Cards and keys from a Wiegand reader. The kernel stamps and queues the edges, so this thread may run late."""
 
 import threading
 from collections.abc import Callable
@@ -9,20 +9,28 @@ from edge.terminal.doors.reports import Reports
 from edge.terminal.doors.settings import WiegandReaderSettings
 
 _FRAME_GAP_S = 0.04  # bits come at most 20 ms apart
-_NOISE_BITS = 8  # a keypad's keys and stray pulses are no longer than this
+_NOISE_BITS = 8  # stray pulses are no longer than this
+# A keypad sends each key as 4 bits, or as 8 with their complement first.
+_KEYS = {
+    frame: key for code, key in enumerate("0123456789*#") for frame in (f"{code:04b}", f"{15 - code:04b}{code:04b}")
+}
 _MAX_BITS = 256
 
 
 class WiegandReader:
-    """Calls `on_card` with each card and the monotonic time of its last bit."""
+    """Calls `on_card` with each card, and `on_key` with each key, and the monotonic time of its last bit."""
 
     def __init__(
-        self, settings: WiegandReaderSettings, reports: Reports, on_card: Callable[[Card, float], None]
+        self,
+        settings: WiegandReaderSettings,
+        reports: Reports,
+        on_card: Callable[[Card, float], None],
+        on_key: Callable[[str, float], None],
     ) -> None:
         active_low = dict.fromkeys([settings.d0, settings.d1], not settings.inverted)
         self._lines = Lines.inputs(settings.chip, active_low, settings.bias, edges=True)
         self._reports = reports
-        self._on_card = on_card
+        self._on_card, self._on_key = on_card, on_key
         self._frame = ""
         self._last_bit_at = 0.0
         self._stop = threading.Event()
@@ -55,6 +63,8 @@ class WiegandReader:
 
     def _end_frame(self) -> None:
         frame, self._frame = self._frame, ""
+        if frame in _KEYS:
+            self._on_key(_KEYS[frame], self._last_bit_at)
         if len(frame) <= _NOISE_BITS:
             return
         try:

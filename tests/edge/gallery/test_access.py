@@ -9,6 +9,7 @@ from edge.gallery import lease
 from edge.gallery.access import AccessCheck
 from edge.gallery.lockdown import store_lockdown
 from edge.gallery.records import Person, utc_now
+from edge.gallery.schedules import Schedule, Window
 from edge.gallery.store import Gallery
 from edge.gallery.timekeeping import GalleryClock, TerminalClock
 from tests.edge.terminal.loop.doorway import FakeTime
@@ -41,6 +42,15 @@ def test_the_answer_covers_the_fleet_and_the_mode(gallery):
     assert check.why_barred(ada) == "awaiting_approval"
     gallery.set_state(lease.ITEM + ada.id, b"the fleet's")
     assert check.why_each_barred([ada, ada.replace(suspended=True)]) == [None, "suspended"]
+
+
+def test_a_groups_hours_bind_its_members_and_need_the_clock(gallery):
+    never_now = Window(((utc_now().weekday() + 3) % 7,), 0, 1440)
+    gallery.put_schedule(Schedule(name="cleaning", zone="UTC", windows=(never_now,), groups=("cleaners",)))
+    people = [Person(name="Ada", groups=("cleaners",)), Person(name="Bo", groups=("nurses",))]
+    assert AccessCheck(gallery).why_each_barred(people) == ["outside_schedule", None]
+    unset = GalleryClock(gallery, trust="checked", source=FakeTime(synchronised=False))
+    assert AccessCheck(gallery, unset).why_each_barred(people) == ["clock_untrusted", None]
 
 
 def test_others_doubt_the_clock_as_the_terminal_does(gallery):

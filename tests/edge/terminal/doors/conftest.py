@@ -32,7 +32,13 @@ def open_doors(seen):
 
         def open_doors(on_event=seen.events.append, **sections):
             settings = msgspec.convert({"name": "lobby"} | sections, DoorSettings)
-            doors = Doors(settings, on_event=on_event, on_card=seen.cards.append, on_command=seen.commands.append)
+            doors = Doors(
+                settings,
+                on_event=on_event,
+                on_card=seen.cards.append,
+                on_key=seen.keys.append,
+                on_command=seen.commands.append,
+            )
             return stack.enter_context(doors)
 
         yield open_doors

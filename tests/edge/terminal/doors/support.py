@@ -17,7 +17,7 @@ def soon(seconds):
 
 class Recorder:
     def __init__(self):
-        self.events, self.cards, self.commands = [], [], []
+        self.events, self.cards, self.keys, self.commands = [], [], [], []
 
     def of(self, kind, reason=None):
         return [event for event in self.events if event.type == kind and reason in (None, event.reason)]

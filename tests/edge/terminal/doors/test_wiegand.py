@@ -88,15 +88,15 @@ def test_a_wrong_line_stops_the_start(panel):
         panel(d1=99)
 
 
-def test_the_reader_passes_good_cards_only(chip, open_doors, seen):
+def test_the_reader_passes_good_cards_and_keys_only(chip, open_doors, seen):
     open_doors(wiegand_reader={"chip": chip.path, "d0": D0, "d1": D1})
 
     def present(frame):
         time.sleep(0.15)
         chip.pulse([D1 if bit == "1" else D0 for bit in frame])
 
-    for frame in [FRAME, "0110", "0" + FRAME[1:], FRAME + "1", Card.parse("1234/45678").frame(34)]:
+    for frame in [FRAME, "0110", "101", "01001011", "0" + FRAME[1:], FRAME + "1", Card.parse("1234/45678").frame(34)]:
         present(frame)
     until(lambda: len(seen.cards) == 2)
     assert [str(card) for card in seen.cards] == [CARD, "1234/45678"]
-    assert [event.reason for event in seen.events] == ["unreadable_card"] * 2
+    assert (seen.keys, [event.reason for event in seen.events]) == (["6", "#"], ["unreadable_card"] * 2)

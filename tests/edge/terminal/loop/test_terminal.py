@@ -7,6 +7,8 @@ import cv2
 import pytest
 
 from edge.errors import BundleError, ConfigError
+from edge.gallery.pins import hash_pin
+from edge.gallery.records import Person
 from edge.terminal.audit import AuditLog
 from edge.terminal.doors import Card, DoorError
 from edge.terminal.events import Event, utc_now
@@ -201,6 +203,15 @@ def test_the_command_prints_json_lines_and_ends_with_the_file(facelatch, site, f
         ("granted", EILEEN, "match", 5),
         ("denied", None, "unknown", 44),
         ("stopped", None, "end_of_file", None),
+    ]
+
+
+def test_a_simulated_door_can_be_given_a_card_and_a_pin(facelatch, site, film):
+    site.gallery.add_person(Person(name="Bo", card="2/2", without_face="card_and_pin", pin_hash=hash_pin("2580")))
+    result = facelatch("run", "--source", film, "--gallery", site.folder, "--card", "1/1", "--card", "2/2#2580@3.6")
+    assert [line.split(None, 1)[1].split(", ")[:2] for line in result.stdout.splitlines()[1:-1]] == [
+        [f"granted     {EILEEN}", "card and face"],
+        ["granted     Bo", "card and pin"],
     ]
 
 
