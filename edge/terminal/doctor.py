@@ -18,7 +18,7 @@ from edge.gallery.store import Gallery
 from edge.samples import portraits
 from edge.system.clock import Clock
 from edge.terminal.audit import AuditLog
-from edge.terminal.audit.reserve import RESERVE_BYTES
+from edge.terminal.audit.storage import RESERVE_BYTES
 from edge.terminal.config import TerminalConfig
 from edge.terminal.doors.extras import require
 from edge.terminal.doors.osdp_store import load_key

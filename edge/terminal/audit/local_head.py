@@ -8,8 +8,8 @@ from contextlib import suppress
 import msgspec
 
 from edge.errors import GalleryError
-from edge.gallery.files import take_owner
 from edge.gallery.vault import Vault
+from edge.system.files import take_owner
 from edge.terminal.audit.chain import Chain
 from edge.terminal.audit.records import LogHead
 from edge.terminal.audit.storage import last_link, read_checkpoint

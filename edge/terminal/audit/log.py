@@ -3,7 +3,7 @@
 import sqlite3
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from datetime import datetime, timedelta
 from functools import partial
 from typing import TypeVar
@@ -14,8 +14,7 @@ from edge.terminal.audit.chain import BrokenChainError, Chain, Draft, Row
 from edge.terminal.audit.local_head import LocalHead, missing_since
 from edge.terminal.audit.query import LARGEST, select
 from edge.terminal.audit.records import EPOCH, AuditError, Entry, Filter, LogHead, Verification, microseconds
-from edge.terminal.audit.reserve import RESERVE_BYTES
-from edge.terminal.audit.storage import DAY_US, Storage, last_journal, last_link, read_checkpoint
+from edge.terminal.audit.storage import DAY_US, RESERVE_BYTES, last_journal, last_link, open_database, read_checkpoint
 from edge.terminal.events import Detail, Event, utc_now
 
 EVERYTHING = Filter()
@@ -41,12 +40,12 @@ class AuditLog:
     """Safe to share between threads, and to open from several processes. Close it before its gallery."""
 
     def __init__(self, gallery: Gallery, *, reserve_bytes: int = RESERVE_BYTES) -> None:
-        self.gallery = gallery
+        self.gallery, self._reserve_bytes = gallery, reserve_bytes
         self._chain = Chain(gallery)
-        self._storage = Storage(gallery.folder, self._chain.checkpoint(0, b"", 0), reserve_bytes)
+        self._database = open_database(gallery.folder, self._chain.checkpoint(0, b"", 0), reserve_bytes)
         self._local_head = LocalHead(gallery, self._chain)
         self._journal_taken = 0
-        self.path = self._storage.path
+        self.path = self._database.path
         self._sync_for_reading()
 
     def __enter__(self) -> "AuditLog":
@@ -57,13 +56,17 @@ class AuditLog:
 
     def close(self) -> None:
         self._local_head.anchor()
-        self._storage.close()
+        self._database.close()
 
     @property
     def reserve_left(self) -> float:
         """The share of the reserve that is still held: below 1, the disk is or was nearly full."""
-        reserve = self._storage.reserve
-        return min(1.0, reserve.left / reserve.size) if reserve.size else 1.0
+        reserve = self._database.reserve
+        return min(1.0, reserve.left / reserve.size) if reserve and reserve.size else 1.0
+
+    def reading(self) -> AbstractContextManager[sqlite3.Connection]:
+        """One moment of the tables, for this package. Readers never hold up a writer."""
+        return self._database.transaction(write=False)
 
     def append(self, event: Event) -> int:
         """The entry's number. It is on disk when this returns; if this raises, the door must not open."""
@@ -84,7 +87,7 @@ class AuditLog:
         """Chain in the gallery's administrative changes, each once. Every other call does this first."""
         with self.gallery.database.aside():  # a change that may yet be undone is not history
             while self.gallery.journal(self._journal_taken, 1):
-                with self._storage.read() as sql:
+                with self.reading() as sql:
                     self._journal_taken = last_journal(sql)
                 if self.gallery.journal(self._journal_taken, 1):
                     self._write(self._take_changes)
@@ -110,7 +113,7 @@ class AuditLog:
             raise AuditError(f"a page has 1 to {MAX_PAGE:,} entries, not {limit:,}")
         after, before = (max(0, min(seq, LARGEST)) for seq in (after, LARGEST if before is None else before))
         self._sync_for_reading()
-        with self._storage.read() as sql:
+        with self.reading() as sql:
             rows = select(sql, where, after, before, limit, newest_first)
         if not rows:
             return []
@@ -125,13 +128,13 @@ class AuditLog:
 
     def days_in_use(self) -> Iterator[datetime]:
         """The time of the last entry of each day that has one."""
-        with self._storage.read() as sql:
+        with self.reading() as sql:
             times = sql.execute(f"SELECT max(time) FROM entries GROUP BY time / {DAY_US}").fetchall()
         yield from (EPOCH + timedelta(microseconds=time_us) for (time_us,) in times)
 
     def head(self) -> LogHead:
         self.sync()
-        with self._storage.read() as sql:
+        with self.reading() as sql:
             return self._signed(*last_link(sql))
 
     def anchor(self) -> None:
@@ -150,7 +153,7 @@ class AuditLog:
         self._sync_for_reading()
         ends = [*([head] if head else []), *self._local_head.read(with_anchor=True)]  # first, or they could be ahead
         count, problem = 0, None
-        with self._storage.read() as sql:
+        with self.reading() as sql:
             start = read_checkpoint(sql)
             try:
                 for _ in self._chain.walk(start, sql.execute("SELECT * FROM entries ORDER BY seq")):
@@ -172,7 +175,7 @@ class AuditLog:
         """
         self.sync()
         cutoff, removed = microseconds(before), 0
-        with self._storage.read() as sql:
+        with self.reading() as sql:
             query = "SELECT seq - 1 FROM entries NOT INDEXED WHERE seq > ? AND time >= ? ORDER BY seq LIMIT 1"
             (last,) = sql.execute(query, (min(through, LARGEST), cutoff)).fetchone() or last_link(sql)[:1]
             if last <= read_checkpoint(sql).seq:
@@ -187,7 +190,7 @@ class AuditLog:
             removed, notice = removed + count, []
             if count == BATCH:
                 time.sleep(0.02)  # SQLite's lock has no queue: leave a gap for other processes
-        with self._storage.read() as sql:
+        with self.reading() as sql:
             journal = read_checkpoint(sql).journal
         self.gallery.trim_journal(journal)
         return removed
@@ -203,7 +206,7 @@ class AuditLog:
         return None
 
     def _write(self, change: Callable[[sqlite3.Connection], Result], *, urgent: bool = True) -> Result:
-        """A loss is chained in first, since new entries would grow over it."""
+        """A loss is chained in first, or new entries would grow over it. Only what is urgent gets the whole reserve."""
 
         def checked(sql: sqlite3.Connection) -> tuple[Result, str | None, tuple[int, bytes]]:
             if loss := missing_since(sql, self._local_head.read()):
@@ -211,7 +214,7 @@ class AuditLog:
                 self._insert(sql, [self._chain.draft(notice)])
             return change(sql), loss, last_link(sql)
 
-        result, loss, end = self._storage.write(checked, urgent=urgent)
+        result, loss, end = self._database.write(checked, keep=0 if urgent else self._reserve_bytes // 2)
         self._local_head.move(self._signed(*end))
         if loss:
             self._local_head.anchor()

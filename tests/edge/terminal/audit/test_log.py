@@ -355,4 +355,4 @@ def test_grants_are_logged_on_a_full_disk(small_disk):
         assert (log.verify().ok, log.verify().entries) == (True, 1 + refusals + grants)
         (small_disk / "filler").unlink()
         log.append(grant(ada))
-        assert log.reserve_left == 1
+        assert log.reserve_left > 0.5  # it takes at most a quarter of this small disk

@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 from edge.errors import BackendError
+from edge.system.sqlite import Database
 from edge.terminal.audit import AuditError
-from edge.terminal.audit.storage import Storage
 from edge.terminal.doors import DoorError
 from edge.terminal.events import utc_now
 from tests.edge.terminal.loop.doorway import EILEEN, GRACE, nobody, scene, stand, until
@@ -51,7 +51,7 @@ def openings(chip):
 
 
 def test_the_grant_is_on_disk_before_the_relay_moves(site, door, chip, monkeypatch):
-    levels, write = [], Storage.write
+    levels, write = [], Database.write
 
     def slow_write(*args, **kwargs):
         result = write(*args, **kwargs)
@@ -59,7 +59,7 @@ def test_the_grant_is_on_disk_before_the_relay_moves(site, door, chip, monkeypat
         levels.append(openings(chip))
         return result
 
-    script = lambda: monkeypatch.setattr(Storage, "write", slow_write), site.visit()
+    script = lambda: monkeypatch.setattr(Database, "write", slow_write), site.visit()
     assert (door(*script), levels[0], openings(chip)) == ([EILEEN], 0, 1)
 
 
@@ -79,13 +79,13 @@ def test_old_frames_open_nothing(site, door, chip):
 
 
 def test_a_grant_that_expires_behind_a_stalled_disk_is_dropped(site, door, chip, monkeypatch):
-    write, stalls = Storage.write, [2.1]
+    write, stalls = Database.write, [2.1]
 
     def stalled_write(*args, **kwargs):
         time.sleep(stalls.pop() if stalls else 0)
         return write(*args, **kwargs)
 
-    door(lambda: monkeypatch.setattr(Storage, "write", stalled_write), site.visit())
+    door(lambda: monkeypatch.setattr(Database, "write", stalled_write), site.visit())
     assert (site.reasons("undelivered"), openings(chip)) == (["expired"], 0)
 
 
@@ -102,7 +102,7 @@ def test_a_failed_disk_refuses_entry_and_the_log_catches_up(site, door, chip, mo
         assert site.terminal.health()["audit"] == "the disk is full"
 
     with monkeypatch.context() as disk:
-        script = lambda: disk.setattr(Storage, "write", fail), site.visit(), try_commands, disk.undo
+        script = lambda: disk.setattr(Database, "write", fail), site.visit(), try_commands, disk.undo
         assert door(*script) == ["log_failed", "log_failed"]
     assert (site.reasons("fault"), site.reasons("mode"), openings(chip)) == (["audit"], ["lockdown"], 0)
 
