@@ -3,6 +3,7 @@
 python lab/benchmarks/terminal.py latency DATA [--bundle WITH_LIVENESS]
 python lab/benchmarks/terminal.py soak DATA [--frames N]
 python lab/benchmarks/terminal.py liveness DATA --bundle WITH_LIVENESS
+python lab/benchmarks/terminal.py attempts DATA
 """
 
 import itertools
@@ -26,6 +27,7 @@ from edge.backends.base import Runner
 from edge.backends.cpu import CpuBackend
 from edge.backends.views import shrink
 from edge.bundle import Bundle
+from edge.bundle.patterns import CLEAR, MOUTH, NOSE, describe
 from edge.cameras import Camera, CameraSettings, Frame, open_camera
 from edge.cameras.base import Image
 from edge.cli.options import EXISTING_FOLDER, backend_option, bundle_option
@@ -204,6 +206,47 @@ def liveness(data: Path, bundle: Path | None, backend: str) -> None:
                 outcomes[next((e.reason for e in reversed(events) if e.type in ("granted", "denied")), "none")] += 1
         drawn = f" + drawn {kind}" if kind else ""
         click.echo(f"{clip}{drawn}: {refused:.1%} of {len(faces)} frames; visits {dict(outcomes)}")
+
+
+@main.command()
+@data_argument
+@bundle_option
+@backend_option
+def attempts(data: Path, bundle: Path | None, backend: str) -> None:
+    """How many independent attempts a visit's three are worth, on the training people: never on a test set.
+
+    It is how many more impostor pairs pass in any of three attempts than in one, where one in 10,000 passes in one.
+    """
+    loaded, rng = Bundle(bundle), np.random.default_rng(0)
+    analyzer = Analyzer(loaded, open_backend(loaded, backend, threads=1))
+    albums = [sorted(folder.glob("*.jpg")) for folder in sorted((data / "people").iterdir())]
+    photos = np.array([[cv2.imread(str(path)) for path in album[:5]] for album in albums if len(album) >= 5])
+    references = np.stack([analyzer.enrolment_maps(photos[:, index]) for index in (3, 4)])
+    visits = {
+        "one sighting": [np.stack([moved(crop, rng) for crop in photos[:, 0]]) for _ in range(3)],
+        "one sighting, turning": [
+            np.stack([moved(crop[:, ::side], rng) for crop in photos[:, 0]]) for side in (1, -1, 1)
+        ],
+        "three photos": [photos[:, index] for index in range(3)],
+    }
+    impostors = ~np.eye(len(photos), dtype=bool)
+    for name, looks in visits.items():
+        maps = np.stack([analyzer.maps(crops) for crops in looks])
+        for pattern in (CLEAR, NOSE | MOUTH):
+            probes, enrolled = analyzer.head.embed(maps, pattern), analyzer.head.embed(references, pattern)
+            scores = np.einsum("apd,rqd->arpq", probes, enrolled, optimize=True)[:, :, impostors]
+            passed = scores > np.quantile(scores, 1 - 1e-4)
+            worth = passed.any(axis=0).sum() / (passed.sum() / 3)
+            alike = np.quantile((probes[0] * probes[1]).sum(axis=1), (0.01, 0.5, 0.99)).round(2)
+            click.echo(f"{name}, {describe(pattern)}: worth {worth:.2f}; cosine of two looks (1%, 50%, 99%) {alike}")
+
+
+def moved(crop: Image, rng: np.random.Generator) -> Image:
+    """The same face a second later: other landmarks, light and noise."""
+    turn = cv2.getRotationMatrix2D((56, 56), rng.normal(0, 2), rng.normal(1, 0.02))
+    turn[:, 2] += rng.normal(0, 1, 2)
+    shifted = cv2.warpAffine(np.ascontiguousarray(crop), turn, (112, 112), borderMode=cv2.BORDER_REPLICATE)
+    return np.clip(shifted * rng.uniform(0.85, 1.15) + rng.normal(0, 4, crop.shape), 0, 255).astype(np.uint8)
 
 
 def cover(analyzer: Analyzer, film: list[Image], data: Path, kind: str, seed: int) -> list[Image]:
