@@ -27,14 +27,14 @@ if TYPE_CHECKING:
 @yes_option
 def join(invitation_file: Path, gallery: Path, key: Path | None, bundle: Path | None, yes: bool) -> None:
     """Make this gallery a door's copy of the fleet's roster. It is made if there is none."""
-    from edge.bundle import Bundle
+    from edge.bundle.installed import chosen_bundle
     from edge.fleet import joining
     from edge.gallery.store import Gallery
 
     _require_extra()
     invitation = joining.read_invitation(invitation_file)
     if not Gallery.exists(gallery):
-        Gallery.open_or_create(gallery, Bundle(bundle).manifest.feature_space, key_file=key).close()
+        Gallery.open_or_create(gallery, chosen_bundle(bundle).manifest.feature_space, key_file=key).close()
     with Gallery.open(gallery, key_file=key) as opened:
         if people := opened.count():
             confirm(f"The {people:,} people here will be refused until the fleet's host has admitted them. Join?", yes)
@@ -48,10 +48,10 @@ def join(invitation_file: Path, gallery: Path, key: Path | None, bundle: Path | 
 @with_gallery
 def retrunk(gallery: "Gallery", bundle: Path | None, yes: bool) -> None:
     """Move a door to another bundle's trunk, and load its templates anew."""
-    from edge.bundle import Bundle
+    from edge.bundle.installed import chosen_bundle
     from edge.fleet.joining import change_trunk
 
-    space = Bundle(bundle).manifest.feature_space
+    space = chosen_bundle(bundle).manifest.feature_space
     confirm("This door will admit nobody until it has loaded the roster again. Go on?", yes)
     change_trunk(gallery, space)
     click.echo("start the terminal with that bundle")

@@ -13,12 +13,13 @@ from threadpoolctl import threadpool_limits
 
 from edge.backends import open_backend
 from edge.backends.cores import usable_cores
-from edge.bundle import Bundle
-from edge.enrolment.admission import Admission
-from edge.enrolment.examiners import Examiners, Finding
+from edge.enrolment.admission import Admission, Run
 from edge.enrolment.likeness import Likeness
+from edge.enrolment.lookup import Lookup
+from edge.enrolment.photos import CheckedPhoto, PhotoChecker
 from edge.enrolment.records import Applicant, EnrolmentError, Outcome, Photo, Rules
-from edge.enrolment.register import Register
+from edge.gallery.bundles import bundle_for
+from edge.gallery.capacity import face_limit
 from edge.gallery.index import MaskedIndex
 from edge.gallery.store import Gallery
 from edge.vision.analyzer import Analyzer
@@ -28,7 +29,7 @@ BATCH_PHOTOS = 64
 BATCH_SECONDS = 0.5
 DEFAULT_RULES = Rules()
 
-Examined = tuple[Applicant, list[Finding]]
+Examined = tuple[Applicant, list[CheckedPhoto]]
 
 
 class Enroller:
@@ -38,7 +39,7 @@ class Enroller:
         """Without a gallery, only dry runs are possible: they tell what would go into a new one."""
         self.gallery = gallery
         self.backend_description = analyzers[0].backend.description
-        self.examiners = Examiners(analyzers, threads or len(analyzers))
+        self.checker = PhotoChecker(analyzers, threads or len(analyzers))
         self._bundle, self._head, self._backend = analyzers[0].bundle, analyzers[0].head, analyzers[0].backend
         self.likeness = Likeness(self._bundle, self._head)
         self._turn = threading.Lock()
@@ -58,20 +59,21 @@ class Enroller:
         *,
         dry_run: bool = False,
         actor: str | None = None,
+        lookup: Lookup | None = None,
     ) -> Iterator[Outcome]:
         """An outcome for each applicant, in order, once it is on disk. `actor` is whom the journal names."""
         if self.gallery is None and not dry_run:
             raise EnrolmentError("without a gallery, only a dry run is possible")
-        register = Register(self.gallery, dry_run=dry_run)
-        rehearsal = Likeness(self._bundle, self._head)  # a dry run's faces must not linger in the real one
-        with closing(self._examine(applicants, register, rules)) as examined:
+        likeness = Likeness(self._bundle, self._head) if dry_run else self.likeness  # or a dry run's faces would linger
+        run = Run(self.gallery, lookup or Lookup(self.gallery), likeness, rules, dry_run, self._room())
+        with closing(self._examine(applicants, run.lookup, rules)) as examined:
             for batch in _batches(examined):
                 if self.gallery and not dry_run:
-                    yield from self._commit(self.gallery, batch, register, rules, actor)
+                    yield from self._commit(self.gallery, batch, run, actor)
                     continue
-                if self.gallery:
-                    rehearsal.catch_up(self.gallery)
-                yield from (Admission(*entry, register, rehearsal, rules).decide() for entry in batch)
+                if self.gallery and _has_new_faces(batch):
+                    likeness.catch_up(self.gallery)
+                yield from (Admission(*entry, run).decide() for entry in batch)
 
     def prepare_search(self) -> None:
         """Cache the new faces' index rows now, so that the next recogniser starts without reading their maps."""
@@ -79,7 +81,7 @@ class Enroller:
             MaskedIndex(self.gallery, self._bundle, self._head, self._backend).close()
 
     def close(self) -> None:
-        self.examiners.close()
+        self.checker.close()
 
     def __enter__(self) -> "Enroller":
         return self
@@ -87,10 +89,12 @@ class Enroller:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _commit(
-        self, gallery: Gallery, batch: list[Examined], register: Register, rules: Rules, actor: str | None
-    ) -> list[Outcome]:
-        has_new_faces = any(finding.result for _, findings in batch for finding in findings)
+    def _room(self) -> int | None:
+        limit = face_limit(self.gallery, self._bundle)
+        return None if limit is None else limit - (self.gallery.face_count() if self.gallery else 0)
+
+    def _commit(self, gallery: Gallery, batch: list[Examined], run: Run, actor: str | None) -> list[Outcome]:
+        has_new_faces = _has_new_faces(batch)
         with self._turn:
             try:
                 if has_new_faces:
@@ -98,7 +102,10 @@ class Enroller:
                 with gallery.transaction(actor=actor):
                     if has_new_faces:
                         self.likeness.catch_up(gallery)
-                    outcomes = [Admission(*entry, register, self.likeness, rules).decide() for entry in batch]
+                        if run.room is not None and run.room >= 0:  # others may be enrolling too
+                            run.room = self._room()
+                    run.likeness = self.likeness
+                    outcomes = [Admission(*entry, run).decide() for entry in batch]
                     if has_new_faces:
                         self.likeness.revision = gallery.revision()
             except BaseException:
@@ -107,27 +114,27 @@ class Enroller:
         return outcomes
 
     def _examine(
-        self, applicants: Iterable[Applicant], register: Register, rules: Rules
+        self, applicants: Iterable[Applicant], lookup: Lookup, rules: Rules
     ) -> Generator[Examined, None, None]:
         """Keeps a bounded number of photos in flight, enough to keep the cores busy during a commit."""
-        waiting: deque[tuple[Applicant, list[Future[Finding]]]] = deque()
+        waiting: deque[tuple[Applicant, list[Future[CheckedPhoto]]]] = deque()
         in_flight = 0
 
-        def submit(applicant: Applicant, photo: Photo) -> Future[Finding]:
+        def submit(applicant: Applicant, photo: Photo) -> Future[CheckedPhoto]:
             if rules.allow_removed or applicant.namesake or applicant.person_id:
-                return self.examiners.submit(photo, rules)
-            return self.examiners.submit(photo, rules, partial(register.is_settled, applicant))
+                return self.checker.submit(photo, rules)
+            return self.checker.submit(photo, rules, partial(lookup.is_settled, applicant))
 
         def oldest() -> Examined:
-            findings = [future.result() for future in waiting[0][1]]
-            return waiting.popleft()[0], findings
+            photos = [future.result() for future in waiting[0][1]]
+            return waiting.popleft()[0], photos
 
         try:
             for applicant in applicants:
-                photos = () if applicant.refusal else applicant.photos
+                photos = () if applicant.refusal and (applicant.external_id or not applicant.row) else applicant.photos
                 waiting.append((applicant, [submit(applicant, photo) for photo in photos]))
                 in_flight += len(photos) + 1
-                while in_flight > 2 * BATCH_PHOTOS + 4 * self.examiners.threads:
+                while in_flight > 2 * BATCH_PHOTOS + 4 * self.checker.threads:
                     in_flight -= len(waiting[0][1]) + 1
                     yield oldest()
             while waiting:
@@ -136,6 +143,10 @@ class Enroller:
             for _, futures in waiting:
                 for future in futures:
                     future.cancel()
+
+
+def _has_new_faces(batch: list[Examined]) -> bool:
+    return any(photo.result for _, photos in batch for photo in photos)
 
 
 def _batches(examined: Iterable[Examined]) -> Iterator[list[Examined]]:
@@ -164,7 +175,7 @@ def open_enroller(
     threads: int | None = None,
 ) -> Iterator[Enroller]:
     """An enroller with its own gallery and networks. For a dry run, pass `create=False`."""
-    opened, folder = Bundle(bundle), Path(folder)
+    opened, folder = bundle_for(Path(folder), bundle, key_file), Path(folder)
     threads = threads or min(usable_cores(), MAX_THREADS)
     with ExitStack() as resources:
 
@@ -185,5 +196,5 @@ def open_enroller(
             resources.enter_context(gallery)
             if create and keep_crops and not gallery.keep_crops:
                 gallery.set_keep_crops(True)
-        resources.enter_context(threadpool_limits(1, "blas"))  # its idle threads spin on the examiners' cores
+        resources.enter_context(threadpool_limits(1, "blas"))  # its idle threads spin on the cores that check photos
         yield resources.enter_context(Enroller(gallery, analyzers, threads=threads))

@@ -88,9 +88,16 @@ class Likeness:
             self._add_maps(gallery, unsketched)
         self.revision = revision
 
-    def add(self, person_id: str, embedding: NDArray[np.float32], pattern: int) -> None:
-        """`embedding` is not yet normalised."""
-        self._append([_Owner(person_id, pattern, float(np.linalg.norm(embedding)))], unit(embedding))
+    def add(self, person_id: str, face: Portrait) -> None:
+        self._append([_Owner(person_id, face.pattern, face.length)], face.embedding)
+
+    def matches(self, face: Portrait, person_id: str) -> bool:
+        """Whether the door would take this face for this person."""
+        found = self.nearest_other(face, "")
+        return found is not None and found.person_id == person_id and found.is_duplicate
+
+    def any_same(self, first: Sequence[Portrait], second: Sequence[Portrait]) -> bool:
+        return any(one.embedding @ other.embedding >= self.agreement[1] for one in first for other in second)
 
     def nearest_other(self, face: Portrait | Template, person_id: str) -> Lookalike | None:
         """The other person whom the door would take this face for."""

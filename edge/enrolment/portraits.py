@@ -15,6 +15,8 @@ from edge.vision.occlusion import COVERED_SHARE, covered_patterns
 from edge.vision.quality import measure_quality
 
 SURE = 0.7  # above the detector's confidence in nearly all clutter
+SURELY_UPRIGHT = 0.88  # above its confidence in any face that is upside down
+TURN_MARGIN = 0.03
 RIVAL_AREA = 0.5  # of the subject's
 RIVAL_AREA_IF_CENTRED = 0.75
 CENTRED = 0.1  # of the picture's width and height
@@ -25,7 +27,8 @@ TOLERATED_COVERAGE = 0.8
 
 def examine(analyzer: Analyzer, picture: NDArray[np.uint8], rules: Rules) -> Portrait | Refusal:
     """The trunk, which costs most, runs only on a face that passes."""
-    subject = choose_subject(analyzer.find_in_photo(picture), picture.shape)
+    picture, faces = upright(analyzer, picture)
+    subject = choose_subject(faces, picture.shape)
     if isinstance(subject, Refusal):
         return subject
     crops = np.empty((1, CROP, CROP, 3), np.uint8)
@@ -44,10 +47,27 @@ def examine(analyzer: Analyzer, picture: NDArray[np.uint8], rules: Rules) -> Por
     return Portrait(crops[0], face_map, unit(embedding), float(np.linalg.norm(embedding)), pattern, quality)
 
 
+def upright(analyzer: Analyzer, picture: NDArray[np.uint8]) -> tuple[NDArray[np.uint8], list[Detection]]:
+    """The picture the right way up, and its faces. The detector also finds turned faces, with the eyes for a mouth."""
+
+    def sureness(faces: list[Detection]) -> float:
+        return max((face.confidence for face in faces), default=0.0)
+
+    best, faces = picture, analyzer.find_in_photo(picture)
+    # A face on its side is found faintly or not at all, so most photos are spared those two looks.
+    for quarters, enough in ((2, SURELY_UPRIGHT), (1, SURE + 0.1), (3, SURE + 0.1)):
+        if sureness(faces) < enough:
+            turned = np.ascontiguousarray(np.rot90(picture, quarters))
+            found = analyzer.find_in_photo(turned)
+            if sureness(found) > (sureness(faces) + TURN_MARGIN if faces else SURE):
+                best, faces = turned, found
+    return best, faces
+
+
 def choose_subject(faces: Sequence[Detection], shape: tuple[int, ...]) -> Detection | Refusal:
     """The face that the photo is of. Bystanders who are much smaller, or cut by its edge, do not count."""
     if not faces:
-        return Refusal("no_face", "no face was found; is the picture upright?")
+        return Refusal("no_face", "no face was found")
     size = np.array(shape[1::-1])
 
     def off_centre(face: Detection) -> float:

@@ -1,9 +1,10 @@
 """What enrolment is given, and what it reports."""
 
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import IO, Any, Literal, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +13,7 @@ from edge.errors import FacelatchError
 from edge.gallery.records import MAX_NOTE, clean_text
 from edge.vision.quality import Flaw, Quality, QualityLimits
 
-Status = Literal["added", "updated", "unchanged", "refused"]
+Status = Literal["added", "updated", "unchanged", "skipped", "refused"]
 Reason = Literal[
     Flaw,
     "unreadable",
@@ -21,6 +22,8 @@ Reason = Literal[
     "occluded",
     "already_enrolled",
     "unlike_other_photos",
+    "namesake",
+    "gallery_full",
     "removed",
     "no_photo",
     "no_consent",
@@ -33,10 +36,58 @@ class EnrolmentError(FacelatchError):
     """A whole import cannot start. What concerns one person or photo is a `Refusal` in the report."""
 
 
+class UnknownColumnError(EnrolmentError):
+    def __init__(self, path: str, headings: list[str]) -> None:
+        self.headings, first = headings, headings[0][:60]
+        names = ", ".join(repr(heading[:60]) for heading in headings[:10])
+        super().__init__(
+            f"nothing was imported: {path} has columns that may restrict access and are not understood: {names}. "
+            f"Say what each holds, as with --column '{first}=valid_until' or '{first}=status', "
+            f"or pass --ignore-column '{first}'"
+        )
+
+
+class UnknownStatusError(EnrolmentError):
+    def __init__(self, path: str, lines: dict[str, int]) -> None:
+        self.statuses = sorted(lines, key=lines.__getitem__)
+        names, first = (
+            ", ".join(f"{text[:40]!r} (line {lines[text]})" for text in self.statuses[:10]),
+            self.statuses[0][:40],
+        )
+        super().__init__(
+            f"nothing was imported: {path} has statuses that are not understood: {names}. Say what each means, "
+            f"with --status '{first}=active' or '{first}=inactive', or pass --ignore-column for their column"
+        )
+
+
 @dataclass(frozen=True)
 class Refusal:
     reason: Reason
     detail: str
+
+
+class RefusedError(Exception):
+    """Ends one applicant's enrolment. It never leaves this package."""
+
+    def __init__(self, reason: Reason, detail: str) -> None:
+        self.refusal = Refusal(reason, detail)
+
+
+class File(Protocol):
+    """A file or folder: a `Path`, or anything that reads like one, such as an encrypted upload."""
+
+    @property
+    def name(self) -> str: ...
+
+    def __truediv__(self, name: str, /) -> "File": ...
+
+    def iterdir(self) -> Iterator["File"]: ...
+
+    def is_dir(self) -> bool: ...
+
+    def is_file(self) -> bool: ...
+
+    def open(self, mode: Literal["rb"], /) -> IO[bytes]: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,22 +102,39 @@ class Portrait:
     quality: Quality
 
 
-Content = Path | bytes | NDArray[np.uint8] | Portrait | Refusal
+Content = File | bytes | NDArray[np.uint8] | Portrait | Refusal
 
 
 @dataclass(frozen=True, eq=False)
 class Photo:
     source: str  # what the report calls it
     content: Content  # a file, its bytes, a BGR array, or what a look at a video has already found
+    joined_from: str | None = None  # its row, if nothing but a name joins that to the applicant's first
 
     @classmethod
     def at(cls, path: Path | str) -> "Photo":
         return cls(str(path), Path(path))
 
+    @property
+    def exists(self) -> bool:
+        if isinstance(self.content, Path):
+            return os.path.exists(self.content)  # noqa: PTH110 (Path.exists raises on a name that is too long)
+        return not isinstance(self.content, Refusal)
+
+
+@dataclass(frozen=True)
+class ListRow:
+    """What a staff list says of somebody, besides their details."""
+
+    inactive: str | None = None  # why they are to have no access
+    refuses_consent: bool = False
+    says_active: bool = False  # so it ends a suspension that an earlier list made
+    unreadable: frozenset[str] = frozenset()  # fields
+
 
 @dataclass(frozen=True)
 class Applicant:
-    """Somebody to enrol or to add photos to. They are looked up by `person_id`, else `external_id`, else name."""
+    """Somebody to enrol or to add photos to. They are found by `person_id`, `external_id`, or name and face."""
 
     name: str
     photos: Sequence[Photo] = ()
@@ -76,6 +144,7 @@ class Applicant:
     namesake: bool = False  # a new person, even if somebody has this name
     source: str = ""  # the folder or the CSV line
     refusal: Refusal | None = None  # from reading the source
+    row: ListRow | None = None
 
 
 @dataclass(frozen=True)
@@ -86,6 +155,8 @@ class Rules:
     allow_lookalike: str | None = None
     allow_unlike: str | None = None
     allow_removed: bool = False  # take photos again whose person or template was removed
+    allow_large: bool = False  # go past the number of people whom the door admits by face alone
+    trust_names: bool = False  # take a name that one person has for their identity
     update: bool = False  # write an applicant's name and details over the stored ones
 
     def __post_init__(self) -> None:
@@ -114,6 +185,7 @@ class Outcome:
     detail: str | None = None
     photos: tuple[PhotoOutcome, ...] = ()
     warnings: tuple[str, ...] = ()
+    changes: tuple[str, ...] = ()  # to a stored record. A refused row still makes those that restrict access.
 
     @property
     def complete(self) -> bool:

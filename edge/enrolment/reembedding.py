@@ -6,6 +6,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from edge.enrolment.records import EnrolmentError
+from edge.gallery.capacity import face_limit
 from edge.gallery.records import Person, Template
 from edge.gallery.store import Gallery
 from edge.vision.analyzer import Analyzer
@@ -15,14 +16,24 @@ _NAMED = 5
 
 
 def re_embed(
-    gallery: Gallery, analyzer: Analyzer, *, drop_uncropped: bool = False, advance: Callable[[], None] = lambda: None
+    gallery: Gallery,
+    analyzer: Analyzer,
+    *,
+    drop_uncropped: bool = False,
+    allow_large: bool = False,
+    advance: Callable[[], None] = lambda: None,
 ) -> list[Person]:
     """All or nothing. Open the gallery without a feature space; `advance` is called for each person.
 
     Returns those left without a face, which only `drop_uncropped` allows. Their records stay, to add photos to.
     """
     revision = gallery.revision()
-    people = list(gallery.people())
+    people, limit = list(gallery.people()), face_limit(gallery, analyzer.bundle)
+    if limit is not None and gallery.face_count() > limit and not allow_large:
+        raise EnrolmentError(
+            f"nothing was changed: this bundle admits at most {limit:,} people by face alone and the gallery has "
+            f"{gallery.face_count():,}, so the door would ask everybody for a card; if it may, pass --allow-large"
+        )
     if not drop_uncropped and (lacking := [person.name for person in people if _lacks_crops(gallery, person)]):
         more = f" and {len(lacking) - _NAMED:,} more" if len(lacking) > _NAMED else ""
         raise EnrolmentError(
@@ -47,7 +58,8 @@ def re_embed(
 
 
 def _lacks_crops(gallery: Gallery, person: Person) -> bool:
-    return any(template.crop is None for template in gallery.templates_of(person.id))
+    """Learned looks have none, and are learned again."""
+    return any(template.crop is None and template.origin == "photo" for template in gallery.templates_of(person.id))
 
 
 def _renew(templates: list[Template], analyzer: Analyzer) -> dict[str, Template]:

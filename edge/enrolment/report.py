@@ -6,7 +6,19 @@ from typing import TextIO
 
 from edge.enrolment.records import Outcome, PhotoOutcome
 
-COLUMNS = ("source", "name", "external_id", "id", "person_status", "photo", "status", "reason", "detail", "warnings")
+COLUMNS = (
+    "source",
+    "name",
+    "external_id",
+    "id",
+    "person_status",
+    "photo",
+    "status",
+    "reason",
+    "detail",
+    "warnings",
+    "changes",
+)
 
 
 class CsvReport:
@@ -20,7 +32,10 @@ class CsvReport:
         photos: tuple[PhotoOutcome | Outcome, ...] = outcome.photos or (outcome,)
         for item in photos:
             result = ("" if item is outcome else item.source, item.status, item.reason, item.detail)
-            self._writer.writerow(_inert(cell or "") for cell in (*person, *result, "; ".join(outcome.warnings)))
+            self._writer.writerow(
+                _inert(cell or "")
+                for cell in (*person, *result, "; ".join(outcome.warnings), "; ".join(outcome.changes))
+            )
 
 
 def printable(text: str) -> str:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from edge.cameras import Camera, CameraError, Frame
 from edge.enrolment.enroller import DEFAULT_RULES, Enroller
-from edge.enrolment.examiners import Finding
+from edge.enrolment.photos import CheckedPhoto
 from edge.enrolment.records import Photo, Portrait, Refusal, Rules
 
 FRAMES_KEPT = 3
@@ -32,10 +32,10 @@ def best_frames(
     seconds: float | None = None,
 ) -> list[Photo]:
     """Photos for an `Applicant`. If no frame will do, one photo that carries the commonest reason."""
-    findings = list(_examine(enroller, camera, rules, seconds or (LIVE_SECONDS if camera.live else FILE_SECONDS)))
-    usable = [(finding.source, finding.result) for finding in findings if isinstance(finding.result, Portrait)]
+    frames = list(_examine(enroller, camera, rules, seconds or (LIVE_SECONDS if camera.live else FILE_SECONDS)))
+    usable = [(frame.source, frame.result) for frame in frames if isinstance(frame.result, Portrait)]
     if not usable:
-        refusals = [finding.result for finding in findings if isinstance(finding.result, Refusal)]
+        refusals = [frame.result for frame in frames if isinstance(frame.result, Refusal)]
         with_face = [refusal for refusal in refusals if refusal.reason != "no_face"] or refusals
         reason = Counter(refusal.reason for refusal in with_face).most_common(1)[0][0]
         return [Photo(camera.name, next(refusal for refusal in refusals if refusal.reason == reason))]
@@ -63,11 +63,11 @@ def _distinct(scores: NDArray[np.float32], quality: NDArray[np.float64], count: 
     return kept
 
 
-def _examine(enroller: Enroller, camera: Camera, rules: Rules, seconds: float) -> Iterator[Finding]:
-    waiting: deque[Future[Finding]] = deque()
+def _examine(enroller: Enroller, camera: Camera, rules: Rules, seconds: float) -> Iterator[CheckedPhoto]:
+    waiting: deque[Future[CheckedPhoto]] = deque()
     for frame in _sample(camera, seconds):
-        waiting.append(enroller.examiners.submit(Photo(f"{camera.name}, frame {frame.number}", frame.image), rules))
-        if len(waiting) > enroller.examiners.threads:
+        waiting.append(enroller.checker.submit(Photo(f"{camera.name}, frame {frame.number}", frame.image), rules))
+        if len(waiting) > enroller.checker.threads:
             yield waiting.popleft().result()
     yield from (future.result() for future in waiting)
 

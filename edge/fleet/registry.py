@@ -15,11 +15,11 @@ from edge.fleet import subjects
 from edge.fleet.certificates import CLIENT, Authority, user_name
 from edge.fleet.wire import Credentials, Enrolment, FleetError, Report
 from edge.gallery.crypto import Sealer, derive
+from edge.gallery.lease import REGISTRY_FILE
 from edge.gallery.records import Person
 from edge.gallery.store import Gallery
 from edge.system.sqlite import Database, Format
 
-FILE_NAME = "fleet.db"
 _TABLES = """
 CREATE TABLE records (kind TEXT NOT NULL, id TEXT NOT NULL, sealed BLOB NOT NULL, PRIMARY KEY (kind, id));
 
@@ -109,7 +109,7 @@ class Registry:
         if not self.exists(gallery.folder):
             raise FleetError(f"{gallery.folder} is not a fleet's administration host; see `facelatch fleet init`")
         self.gallery, self._sealer = gallery, _sealer(gallery)
-        self.database = Database(gallery.folder / FILE_NAME, FORMAT, gallery.reserve)
+        self.database = Database(gallery.folder / REGISTRY_FILE, FORMAT, gallery.reserve)
         try:
             self._root = gallery.subkey(f"fleet {self.settings.fleet}")
         except BaseException:
@@ -119,11 +119,11 @@ class Registry:
 
     @staticmethod
     def exists(folder: Path) -> bool:
-        return (folder / FILE_NAME).exists()
+        return (folder / REGISTRY_FILE).exists()
 
     @classmethod
     def create(cls, gallery: Gallery, settings: Settings) -> "Registry":
-        FORMAT.create(gallery.folder / FILE_NAME, lambda sql: _put(sql, _sealer(gallery), settings))
+        FORMAT.create(gallery.folder / REGISTRY_FILE, lambda sql: _put(sql, _sealer(gallery), settings))
         return cls(gallery)
 
     def __enter__(self) -> "Registry":

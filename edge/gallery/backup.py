@@ -95,7 +95,7 @@ def restore(
             _refuse_damage(staged, "nothing was restored, because the backup is damaged")
             live, present = _lock_live(stack, folder, contents.gallery_id)
             sources, erased = _survivors(contents.gallery_id, folder, keys, contents.origin, present)
-            in_fleet = (staging / "fleet.db").exists() or lease.read(staged) is not None
+            in_fleet = staged.is_fleet_host or lease.read(staged) is not None
             is_copy = not replacement and _is_copy(folder, keys, sources, occupied, in_fleet)
             with staged.mirroring(), staged.session(write=True) as session:
                 _continue_counters(session, read_header(live) if live else None)
@@ -103,6 +103,7 @@ def restore(
                 dropped = _mark_changed(session, erased, present if live else None, is_copy)
                 result = Restored(staged.count(), dropped, carried, is_copy, keys.path)
                 facts = {"people": result.people, "dropped": dropped, "in_doubt": len(carried.in_doubt)}
+                facts["unchecked"] = all(source.is_foreign for source in sources)  # nothing says what was revoked since
                 staged.log(session, "restored", None, facts)
                 session.rewrap(_master_for(keys, live, occupied))
             for member in contents.members:

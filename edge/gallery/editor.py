@@ -7,6 +7,7 @@ confirming.
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
+from typing import Any
 
 import msgspec
 from msgspec import UNSET, UnsetType
@@ -51,7 +52,7 @@ class Edit(msgspec.Struct, frozen=True, kw_only=True):
     def __repr__(self) -> str:
         return "Edit(...)"  # the PIN stays out of logs and tracebacks
 
-    def details(self) -> dict[str, object]:
+    def details(self) -> dict[str, Any]:
         """The fields of `Person` that this sets for a newcomer, less name and id: an `Applicant`'s details."""
         blank = Person(name="newcomer")
         fields = msgspec.structs.asdict(self.applied_to(blank))
@@ -72,7 +73,7 @@ class Edit(msgspec.Struct, frozen=True, kw_only=True):
                 changes["pin_hash"] = hash_pin(self.pin) if self.pin else None
         if self.withdraw_consent:  # it shuts them out at once, unless a card is allowed in the same breath
             changes.setdefault("without_face", None)
-        if changes.get("suspended", person.suspended) != person.suspended:
+        if self.suspended is not UNSET:  # it is now an administrator's, which no staff list ends
             changes["suspension"] = None
         with about("groups"):
             leaving = {clean_text(group, "a group") for group in self.remove_groups}
@@ -128,10 +129,21 @@ class Editor:
             raise UnknownPersonError(person_id)
         return person
 
-    def add(self, person: Person, templates: Sequence[Template] = ()) -> Person:
-        """Always a new person, whatever their name. Their face has been checked by enrolment, if they have one."""
+    def store(self, person: Person, templates: Sequence[Template] = (), *, new: bool) -> Person:
+        """A whole record, with more faces. It is for enrolment and approval, which have checked whose they are."""
         with self._transaction():
-            return self.gallery.add_person(person, templates)
+            if new:
+                return self.gallery.add_person(person, templates)
+            if templates:
+                self.gallery.add_templates(person.id, templates)
+            return self.gallery.update_person(person)
+
+    def store_all(self, people: Sequence[Person]) -> list[Person]:
+        """Edited records, all or nothing. They may swap cards."""
+        with self._transaction():
+            if len(people) > 1:
+                self.check_sweep((self.person(person.id), person) for person in people)
+            return self.gallery.update_people(people)
 
     def edit(self, person_id: str, edit: Edit, *, revision: int | None = None) -> Person:
         """With `revision`, it is refused if the record has changed since it was read."""
@@ -149,16 +161,13 @@ class Editor:
             for group in edit.remove_groups:
                 if not any(clean_text(group, "a group") in person.groups for person in people):
                     raise GalleryError(f"they are not in the group {group!r}", field="groups")
-            changes = [(person, edited) for person in people if (edited := edit.applied_to(person)) != person]
-            if len(people) > 1:
-                self.check_sweep(changes)
-            return [self.gallery.update_person(edited) for _, edited in changes]
+            return self.store_all([edited for person in people if (edited := edit.applied_to(person)) != person])
 
     def check_sweep(self, changes: Iterable[tuple[Person, Person]]) -> None:
         """Each change is a record before and after."""
         now = utc_now()
-        losers = sum(old.has_access(now) and new.loses_from(old, now) for old, new in changes)
-        if losers and not self._confirmed:
+        by_group = self.gallery.is_fleet_host  # where groups decide which doors somebody may use
+        if not self._confirmed and (losers := sum(_is_shut_out(old, new, now, by_group) for old, new in changes)):
             active = sum(person.has_access(now) for person in self.gallery.people())
             if losers > MOST_SHUT_OUT * active:
                 raise ConfirmationError(f"this would shut out {losers:,} of the {active:,} people who have access")
@@ -182,3 +191,10 @@ class Editor:
     def _transaction(self) -> Iterator[None]:
         with self.gallery.transaction(actor=self._actor, note=self._note):
             yield
+
+
+def _is_shut_out(old: Person, new: Person, now: datetime, by_group: bool) -> bool:
+    postponed = new.valid_from and new.valid_from > max(old.valid_from or now, now)
+    lost_card = old.without_face and not (new.card and new.without_face)
+    lost_groups = by_group and old.groups and not set(old.groups) & set(new.groups)
+    return old.has_access(now) and bool(not new.has_access(now) or postponed or lost_card or lost_groups)

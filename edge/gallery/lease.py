@@ -7,6 +7,7 @@ import msgspec
 from edge.gallery.vault import Vault
 
 WEEK_S = 7 * 86_400.0
+REGISTRY_FILE = "fleet.db"  # in the folder of a gallery that is the host
 STATE = "fleet lease"
 ITEM = "fleet item "  # before the id of each person who is the fleet's, not this door's own
 

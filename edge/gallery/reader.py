@@ -50,12 +50,23 @@ class GalleryReader(Vault):
         """People who have a template."""
         return self.database.read("SELECT count(DISTINCT slot) FROM templates")[0][0]
 
+    def people_with_faces(self) -> set[str]:
+        """Their ids."""
+        return {
+            row[0] for row in self.database.read("SELECT id FROM people WHERE slot IN (SELECT slot FROM templates)")
+        }
+
     def person(self, person_id: str) -> Person | None:
         return self._person_where("id", person_id) if person_id.isascii() else None
 
     def erased_for_good(self, person_id: str) -> bool:
         with self.session() as session:
             return bool(session.sql.execute("SELECT 1 FROM people WHERE id = ? AND erased", (person_id,)).fetchone())
+
+    def erased_since(self, revision: int) -> set[str]:
+        """The ids of those erased after a `revision()`, by any process: for whatever holds their data outside."""
+        query = "SELECT id FROM people WHERE changed > ? AND record IS NULL"
+        return {person_id for (person_id,) in self.database.read(query, revision)}
 
     def person_by_card(self, card: str) -> Person | None:
         value = card_value(card)

@@ -153,12 +153,6 @@ class Person(msgspec.Struct, frozen=True, kw_only=True):
         ended = any(end and end <= at for end in (self.valid_until, self.retain_until))
         return not (self.suspended or ended or (self.withdrew_consent and not self.without_face))
 
-    def loses_from(self, old: "Person", at: datetime) -> bool:
-        """Whether this record shuts them out at this time, or of some doors, where the old one did not."""
-        postponed = self.valid_from and self.valid_from > max(old.valid_from or at, at)
-        lost_card = old.card and not self.card
-        return bool(not self.has_access(at) or postponed or lost_card or (old.groups and not self.groups))
-
     def to_json(self) -> dict[str, Any]:
         """Without the PIN's hash, which is quick to guess."""
         fields = msgspec.to_builtins(self)

@@ -59,6 +59,14 @@ class Gallery(GalleryReader):
     def exists(folder: Path) -> bool:
         return (Path(folder) / schema.FILE_NAME).exists()
 
+    @property
+    def is_fleet_host(self) -> bool:
+        return (self.folder / lease.REGISTRY_FILE).exists()
+
+    def is_the_fleets(self, person_id: str) -> bool:
+        """Whether this is a door that has the person from its fleet."""
+        return self.state(lease.ITEM + person_id) is not None
+
     def __enter__(self) -> "Gallery":
         return self
 

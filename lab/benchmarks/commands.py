@@ -113,7 +113,7 @@ def everyday(run: Stopwatch) -> None:
     run("gallery suspend", newcomer)
     run("gallery reinstate", newcomer)
     with run.open() as gallery:
-        template = gallery.roster(newcomer)[0].id
+        template = gallery.template_entries(newcomer)[0].id
     run("gallery remove-template", template, "--yes")
     run("gallery remove", newcomer, "--yes")
     newcomer = json.loads(run("gallery import#one photo", "new", "--allow-removed", "--json"))["id"]

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from edge.cli.gallery.changes import detail_options, edit_from
 from edge.cli.gallery.enrolling import describe, enrolment_options
 from edge.cli.options import announce_backend, print_json
 
@@ -23,15 +24,8 @@ VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".avi", ".mkv", ".webm")
 @click.option("--camera", "--video", metavar="SOURCE", help="0, /dev/video0, csi:0, rtsp://..., or a video file.")
 @click.option("--seconds", type=click.FloatRange(0.2, 600), help="How long to watch [5; 120 of a file].")
 @click.option("--new", "namesake", is_flag=True, help="Another person, even if somebody has this name.")
-@click.option("--external-id", help="Your own id for them, such as a staff number.")
-@click.option("--card", help="123/45678, or one decimal number.")
 @click.option("--group", "groups", multiple=True, help="May be repeated.")
-@click.option("--valid-from", metavar="DATE", help="Their first day, or an ISO time.")
-@click.option("--valid-until", metavar="DATE", help="Their last day, or an ISO time.")
-@click.option("--schedule", metavar="NAME")
-@click.option("--retain-until", metavar="DATE", help="They are erased after this day.")
-@click.option("--consent-given", metavar="DATE")
-@click.option("--consent-reference", help="Where the proof of consent is.")
+@detail_options
 @enrolment_options
 def add(
     opener: Callable[[], AbstractContextManager["Enroller"]],
@@ -48,15 +42,16 @@ def add(
 ) -> None:
     """Enrol a person from photos, videos or a camera.
 
-    If somebody has this NAME or id, the faces are added to theirs. Exits 1 if anything was refused.
+    If somebody has this id, or this NAME and this face, the faces are added to theirs. Somebody who enters
+    --without-face needs no photo. Exits 1 if anything was refused.
     """
     from edge.enrolment import Applicant, Photo
     from edge.enrolment.folders import photos_in
     from edge.gallery.records import Person
 
-    if not files and camera is None:
+    if not files and camera is None and fields["without_face"] in (None, "no"):
         raise click.UsageError("give photos, a video or --camera")
-    details = _details(**fields)
+    details = edit_from(fields).details()
     Person(name=name, external_id=external_id, **details)  # a mistake is reported before anybody poses
     rules = replace(rules, allow_removed=True, update=True)  # naming one person is deliberate
     with opener() as enroller:
@@ -68,7 +63,8 @@ def add(
             else:
                 photos += photos_in(path) if path.is_dir() else [Photo.at(path)]
         applicant = Applicant(name, photos, external_id, details, namesake=namesake)
-        if enroller.gallery and (person := enroller.gallery.person(name)):
+        gallery = None if namesake else enroller.gallery
+        if gallery and (person := gallery.person(name) or gallery.person_by_external_id(name)):
             applicant = replace(applicant, name=person.name, person_id=person.id)
         outcome = enroller.enrol(applicant, rules, dry_run=dry_run)
     if as_json:
@@ -77,19 +73,6 @@ def add(
         click.echo("\n".join(describe(outcome, dry_run=dry_run)))
     if not outcome.complete:
         raise SystemExit(1)
-
-
-def _details(consent_given: str | None, consent_reference: str | None, **fields: Any) -> dict[str, Any]:
-    from edge.gallery.records import Consent, parse_moment
-
-    details = {field: value for field, value in fields.items() if value}
-    for field in details.keys() & {"valid_from", "valid_until", "retain_until"}:
-        details[field] = parse_moment(details[field], end=field != "valid_from")
-    if consent_given:
-        details["consent"] = Consent(given_at=parse_moment(consent_given), reference=consent_reference)
-    elif consent_reference:
-        raise click.UsageError("--consent-reference needs --consent-given")
-    return details
 
 
 def _film(enroller: "Enroller", source: Path | str, rules: "Rules", seconds: float | None) -> list["Photo"]:

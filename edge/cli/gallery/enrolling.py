@@ -17,11 +17,14 @@ _OVERRIDES = {
     "already_enrolled": "for twins, --allow-lookalike REASON",
     "occluded": "for an eyepatch or a dressing, --allow-occluded REASON",
     "unlike_other_photos": "if it is them, --allow-unlike REASON",
+    "namesake": "for another person, --new; if it is them, give their id in place of the name",
+    "gallery_full": "if the door has a card reader and everybody a card, --allow-large",
 }
+large_option = click.option("--allow-large", is_flag=True, help="Go past the most people who can enter by face alone.")
 _OPTIONS = (
     gallery_option,
     click.option("--dry-run", is_flag=True, help="Report what would happen; write and create nothing."),
-    click.option("--keep-crops", is_flag=True, help="From now on keep encrypted face crops, which `re-embed` needs."),
+    click.option("--keep-crops", is_flag=True, help="Keep encrypted face crops from now on, as a new gallery does."),
     click.option("--allow-occluded", metavar="REASON", help="Take partly covered faces. The reason is journalled."),
     click.option("--allow-lookalike", metavar="REASON", help="Take a face that matches somebody else's, as a twin's."),
     click.option("--allow-unlike", metavar="REASON", help="Take a face that is unlike the person's other photos."),
@@ -30,6 +33,7 @@ _OPTIONS = (
     click.option(
         "--max-yaw", type=click.FloatRange(0), help="Largest turn of the head; a profile reads about 45 [38]."
     ),
+    large_option,
     json_option,
     key_option,
     bundle_option,
@@ -48,7 +52,9 @@ def enrolment_options(command: Callable[..., None]) -> Callable[..., None]:
         limits = {name: options.pop(name) for name in ("min_size", "min_sharpness", "max_yaw")}
         rules = Rules(
             QualityLimits(**{name: value for name, value in limits.items() if value is not None}),
-            **{name: options.pop(name) for name in ("allow_occluded", "allow_lookalike", "allow_unlike")},
+            **{
+                name: options.pop(name) for name in ("allow_occluded", "allow_lookalike", "allow_unlike", "allow_large")
+            },
         )
         opener = functools.partial(
             open_enroller,
@@ -65,7 +71,7 @@ def enrolment_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def describe(outcome: "Outcome", *, dry_run: bool) -> list[str]:
-    """A line for the person, then one for each refused photo and each warning."""
+    """A line for the person, then one for each change, refused photo and warning."""
     from edge.enrolment.report import printable
 
     def explain(reason: str | None, detail: str | None) -> str:
@@ -76,11 +82,14 @@ def describe(outcome: "Outcome", *, dry_run: bool) -> list[str]:
     if outcome.status == "refused":
         place = outcome.source or ", ".join(photo.source for photo in outcome.photos[:1])
         lines = [f"refused {who} [{place}]: {explain(outcome.reason, outcome.detail)}"]
+    elif outcome.status == "skipped":
+        lines = [f"skipped {who}: {outcome.detail}"]
     else:
         added = sum(photo.status == "added" for photo in outcome.photos)
         verb = {"added": "would add", "updated": "would update"}.get(outcome.status) if dry_run else None
         photos = f": {added} photo{'s' * (added > 1)}" if added else ""
         lines = [f"{verb or outcome.status} {who}{photos}" + (f" [{outcome.id}]" if outcome.id else "")]
+    lines += [f"  {change}" for change in outcome.changes]
     refused = [photo for photo in outcome.photos if photo.status == "refused"]
     if outcome.status != "refused" or len({photo.detail for photo in refused} | {outcome.detail}) > 1:
         lines += [f"  refused {photo.source}: {explain(photo.reason, photo.detail)}" for photo in refused]

@@ -101,7 +101,7 @@ def test_add_by_name_by_id_and_a_namesake(run, shots, tmp_path):
     other = shots.save(tmp_path / "other.jpg", "hopper")
     [smith] = lines(run("add", "John Smith", first, "--card", "7", "--json"))
     refused = run("add", "John Smith", other)
-    assert (refused.exit_code, "unlike other photos" in refused.stdout) == (1, True)
+    assert (refused.exit_code, "namesake" in refused.stdout) == (1, True)
     assert run("add", "John Smith", other, "--new").exit_code == 0
     assert "updated John Smith: 1 photo" in run("add", smith["id"], second).stdout
     run("remove", smith["id"], "--yes")

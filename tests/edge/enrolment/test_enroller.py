@@ -207,7 +207,7 @@ def test_a_new_process_knows_faces_from_their_sketches(enroller, gallery, applic
     with Enroller(gallery, [analyzer]) as later:
         assert later.enrol(applicant("Alias", "collins1")).reason == "already_enrolled"
         assert read == [gallery.template_entries(collins.id)[0].id]
-        assert reasons(later.enrol(applicant("Collins", "hopper0"))) == ["unlike_other_photos"]
+        assert reasons(later.enrol(applicant("Collins", "hopper0"))) == ["namesake"]
         assert later.enrol(applicant("Hopper", "hopper0")).status == "added"
 
     likeness, [face] = Likeness.of(analyzer.bundle), gallery.templates_of(collins.id)

@@ -55,7 +55,7 @@ def test_a_badge_crop_and_a_face_that_fills_a_large_photo_pass(analyzer, shots):
 def test_a_small_face_in_a_large_jpeg_is_read_at_full_size(enroller, shots):
     scene = np.full((1500, 2000, 3), 120, np.uint8)
     scene[600:880, 800:1080] = shots.picture("collins")
-    finding = enroller.examiners.submit(Photo("scene", cv2.imencode(".jpg", scene)[1].tobytes()), Rules()).result()
+    finding = enroller.checker.submit(Photo("scene", cv2.imencode(".jpg", scene)[1].tobytes()), Rules()).result()
     assert finding.result.quality.size > 35
 
 

@@ -1,8 +1,10 @@
+import contextlib
 import csv
 import io
 import unicodedata
 from datetime import date, datetime, timezone
 
+import openpyxl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -83,8 +85,9 @@ def test_a_bad_row_is_refused_by_its_line_and_the_rest_go_on(read):
 def test_rows_of_one_person_join_and_namesakes_do_not(read):
     text = "id,name,photo,card\n1,John Smith,a,5\n2,John Smith,b,6\n1,John Smith,c,\n1,Ann,d,5\n"
     first, second, clash = read(text)
+    assert (first.refusal, second.refusal) == (clash.refusal, None)
     assert [len(first.photos), len(second.photos)] == [2, 1]
-    assert "line 2 has the same id" in clash.refusal.detail
+    assert "line 2 and line 5 have the same id" in clash.refusal.detail
 
 
 def test_an_unusual_heading_can_be_named(read):
@@ -135,3 +138,67 @@ def test_no_cell_of_a_report_is_a_formula(name):
         rows = list(csv.reader(io.StringIO(file.getvalue(), newline=""), delimiter=delimiter))
         assert len(rows) == 2
         assert not any(cell.lstrip().startswith(tuple("=+-@")) for cell in rows[1])
+
+
+@pytest.mark.parametrize(
+    ("facility", "number", "card"),
+    [
+        ("123", "45678", "123/45678"),
+        ("123", "0", None),
+        ("", "0", None),
+        ("0", "0/0", None),
+        ("", "8106606", "8106606"),
+    ],
+)
+def test_a_card_in_two_columns(read, facility, number, card):
+    assert read(f"name,Facility Code,Card Number\nAnn,{facility},{number}\n")[0].details["card"] == card
+
+
+def test_the_strictest_of_several_dates_counts_and_a_time_may_have_its_own_column(read):
+    [person] = read("name,Expiry date,Expiry time,Contract end\nAnn,2030-01-05,6:00 PM,2031-01-01\n")
+    assert person.details["valid_until"] == datetime(2030, 1, 5, 18, tzinfo=UTC)
+
+
+def test_one_plain_date_shows_the_order_of_the_rest(read):
+    assert read("name,start\nAnn,01/02/2030\nBo,31/01/2030\n")[0].details["valid_from"].month == 2
+
+
+@pytest.mark.parametrize(
+    ("heading", "cell", "stops"),
+    [
+        *[(heading, "A4", False) for heading in ("Department", "Gender", "Extension", "Job title", "Email")],
+        ("Date of birth", "1980-01-31", False),
+        ("Termination date 2", "", False),
+        ("Badge status", "2", True),
+        ("AccessEnd", "47848", True),
+        ("Austritt", "31.01.2020", True),
+        ("Field 7", "01/02/2020", True),
+        ("Category", "Retired", True),
+        ("On site", "No", True),
+    ],
+)
+def test_which_unknown_columns_stop_an_import(read, heading, cell, stops):
+    with pytest.raises(EnrolmentError, match=heading) if stops else contextlib.nullcontext():
+        assert read(f"name,{heading}\nAnn,{cell}\n")[0].name == "Ann"
+
+
+def test_a_workbook_is_read_as_it_is_shown(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["Notes"])
+    book.create_sheet("Old").append(["name"])
+    book["Old"].sheet_state = "hidden"
+    sheet = book.create_sheet("Staff")
+    sheet.append([None, "id", "name", "card", "active", "valid_until"])
+    sheet.append([None, 7, " José ", 8106606.0, True, datetime(2030, 12, 31)])
+    sheet["B2"].number_format = "000"
+    book.save(tmp_path / "staff.xlsx")
+    [person] = read_roster(tmp_path / "staff.xlsx", zone=UTC).applicants
+    assert (person.external_id, person.name, person.row.inactive) == ("007", "José", None)
+    assert person.details == {"card": "8106606", "valid_until": datetime(2031, 1, 1, tzinfo=UTC)}
+
+    book["Old"].sheet_state = "visible"
+    book.save(tmp_path / "two.xlsx")
+    (tmp_path / "cut.xlsx").write_bytes((tmp_path / "staff.xlsx").read_bytes()[:900])
+    for name, message in [("two.xlsx", "'Old' and 'Staff'"), ("cut.xlsx", "damaged")]:
+        with pytest.raises(EnrolmentError, match=message):
+            read_roster(tmp_path / name)

@@ -1,4 +1,4 @@
-"""Examines photos on every core."""
+"""Checks photos on every core."""
 
 import hashlib
 import queue
@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge.enrolment.portraits import examine
-from edge.enrolment.records import Photo, Portrait, Refusal, Rules
+from edge.enrolment.records import File, Photo, Portrait, Refusal, Rules
 from edge.errors import PictureError
 from edge.vision.analyzer import Analyzer, check_picture
 from edge.vision.pictures import decode_picture, read_photo
@@ -21,13 +21,13 @@ FULL_DETAIL = 35  # pixels between the eyes of an aligned face
 
 
 @dataclass(frozen=True)
-class Finding:
+class CheckedPhoto:
     source: str
     digest: str | None  # None if the photo could not be read
     result: Portrait | Refusal | None  # None if it was enrolled before, and so was not examined
 
 
-class Examiners:
+class PhotoChecker:
     """Threads decode side by side and take turns at the analyzers. Pillow and the networks release the GIL."""
 
     def __init__(self, analyzers: Sequence[Analyzer], threads: int) -> None:
@@ -37,28 +37,30 @@ class Examiners:
         self.threads = threads
         self._pool = ThreadPoolExecutor(threads, "enrol")
 
-    def submit(self, photo: Photo, rules: Rules, is_known: Callable[[str], bool] = lambda _: False) -> Future[Finding]:
-        return self._pool.submit(self._find, photo, rules, is_known)
+    def submit(
+        self, photo: Photo, rules: Rules, is_known: Callable[[str], bool] = lambda _: False
+    ) -> Future[CheckedPhoto]:
+        return self._pool.submit(self._check, photo, rules, is_known)
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
 
-    def _find(self, photo: Photo, rules: Rules, is_known: Callable[[str], bool]) -> Finding:
+    def _check(self, photo: Photo, rules: Rules, is_known: Callable[[str], bool]) -> CheckedPhoto:
         content = photo.content
         if isinstance(content, Refusal):
-            return Finding(photo.source, None, content)
+            return CheckedPhoto(photo.source, None, content)
         if isinstance(content, Portrait):
-            return Finding(photo.source, _digest(content.crop), content)
+            return CheckedPhoto(photo.source, _digest(content.crop), content)
         try:
-            content = read_photo(content) if isinstance(content, Path) else content
+            content = content if isinstance(content, bytes | np.ndarray) else _read(content)
             digest = _digest(content)
             if is_known(digest):
-                return Finding(photo.source, digest, None)
+                return CheckedPhoto(photo.source, digest, None)
             if isinstance(content, bytes):
-                return Finding(photo.source, digest, self._examine_file(content, photo.source, rules))
-            return Finding(photo.source, digest, self._examine(content, rules))
+                return CheckedPhoto(photo.source, digest, self._examine_file(content, photo.source, rules))
+            return CheckedPhoto(photo.source, digest, self._examine(content, rules))
         except PictureError as error:
-            return Finding(photo.source, None, Refusal("unreadable", str(error)))
+            return CheckedPhoto(photo.source, None, Refusal("unreadable", str(error)))
 
     def _examine_file(self, data: bytes, name: str, rules: Rules) -> Portrait | Refusal:
         picture = decode_picture(data, name, enough=FIRST_LOOK_SIDE)
@@ -76,6 +78,16 @@ class Examiners:
             return examine(analyzer, picture, rules)
         finally:
             self._idle.put(analyzer)
+
+
+def _read(file: File) -> bytes:
+    if isinstance(file, Path):
+        return read_photo(file)
+    try:
+        with file.open("rb") as opened:
+            return opened.read()
+    except OSError as error:
+        raise PictureError(f"cannot read {file}: {error.strerror}") from error
 
 
 def _digest(content: bytes | NDArray[np.uint8]) -> str:
