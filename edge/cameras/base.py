@@ -60,10 +60,3 @@ class Camera(ABC):
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name}>"
-
-
-def upright(image: Image, clockwise_degrees: int) -> Image:
-    import cv2
-
-    turns = {90: cv2.ROTATE_90_CLOCKWISE, 180: cv2.ROTATE_180, 270: cv2.ROTATE_90_COUNTERCLOCKWISE}
-    return cv2.rotate(image, turns[clockwise_degrees]) if clockwise_degrees else image  # type: ignore[return-value]

@@ -9,6 +9,7 @@ import os
 import struct
 import sys
 import time
+from dataclasses import replace
 from typing import TYPE_CHECKING, BinaryIO
 
 import msgspec
@@ -57,9 +58,13 @@ def open_capture(settings: CameraSettings) -> "cv2.VideoCapture":
     if settings.kind == "rtsp":
         os.environ["OPENCV_FFMPEG_CAPTURE_OPTIONS"] = "rtsp_transport;tcp|analyzeduration;500000"
         os.environ["OPENCV_FFMPEG_LOGLEVEL"] = "16"
-        scheme, rest = source.split(":", 1)
+        address = settings.address()
+        if address.scheme == "rtsps":
+            from edge.cameras.tls import open_tunnel
+
+            address = replace(address, scheme="rtsp", host="127.0.0.1", port=open_tunnel(address, settings))
         # Each further decoding thread holds a frame back.
-        return cv2.VideoCapture(f"{scheme.lower()}:{rest}", cv2.CAP_FFMPEG, [cv2.CAP_PROP_N_THREADS, 1])
+        return cv2.VideoCapture(address.url, cv2.CAP_FFMPEG, [cv2.CAP_PROP_N_THREADS, 1])
     device = f"/dev/video{int(source)}" if source.isdigit() else source
     if sys.platform == "linux":
         os.close(os.open(device, os.O_RDWR | os.O_NONBLOCK))  # names the cause of a failure, which OpenCV does not
@@ -76,6 +81,8 @@ def open_capture(settings: CameraSettings) -> "cv2.VideoCapture":
 def send_frames(settings: CameraSettings, pipe: BinaryIO) -> None:
     import cv2
 
+    from edge.cameras.geometry import pixel_aspect, with_square_pixels
+
     capture, clock = open_capture(settings), CaptureClock()
     while capture.grab():
         now = time.monotonic()
@@ -84,6 +91,7 @@ def send_frames(settings: CameraSettings, pipe: BinaryIO) -> None:
             continue  # skipping the colour conversion helps to catch up
         ok, image = capture.retrieve()
         if ok:
+            image = with_square_pixels(image, pixel_aspect(capture, settings))
             pipe.write(HEADER.pack(image.shape[1], image.shape[0], captured))
             pipe.write(image.data)
             pipe.flush()

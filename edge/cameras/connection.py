@@ -9,11 +9,13 @@ import sys
 import threading
 import time
 
+import cv2
 import msgspec
 import numpy as np
 
 from edge.cameras.base import CameraError, Image
 from edge.cameras.capture import HEADER
+from edge.cameras.geometry import with_square_pixels
 from edge.cameras.settings import CameraSettings
 from edge.system.processes import Child, python_command
 
@@ -24,6 +26,11 @@ KEPT_OUTPUT_BYTES = 8192
 # A child's messages may quote the address, so they are never passed on: they only choose one of these.
 CAUSES = {
     b"Unauthorized": "it refuses the user name or password",
+    b"CERTIFICATE_VERIFY_FAILED": "its certificate does not verify; give its `fingerprint` or a `ca_file` in [camera]",
+    b"WRONG_FINGERPRINT": "its certificate does not have the fingerprint in [camera]",
+    b"SSLError": "it does not speak TLS at that port, or only an outdated kind",
+    b"ConnectionRefusedError": "it refuses the connection",
+    b"gaierror": "its host name is unknown",
     b"Not Found": "it has no stream at that path",
     b"Connection refused": "it refuses the connection",
     b"No route to host": "it cannot be reached",
@@ -105,14 +112,12 @@ class Connection:
         return ["gst-launch-1.0", "-q", *csi_source(self._settings), *sink.split()]
 
     def _receive_bare(self, deadline: float) -> tuple[Image, float]:
-        import cv2
-
         width, height = self._settings.size
         padded = np.empty((height, width, 4), np.uint8)
         self._fill(padded.data.cast("B"), deadline)
         # These frames carry no time. The queue holds one, so each is about as old as the last one's arrival.
         captured, self._previous_arrival = self._previous_arrival, time.monotonic()
-        return cv2.cvtColor(padded, cv2.COLOR_BGRA2BGR), captured  # type: ignore[return-value]
+        return with_square_pixels(cv2.cvtColor(padded, cv2.COLOR_BGRA2BGR), self._settings.pixel_aspect or 1), captured
 
     def _fill(self, buffer: memoryview, deadline: float) -> None:
         poller = select.poll()

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import cv2
 
-from edge.cameras.base import Camera, CameraError, Frame, upright
+from edge.cameras.base import Camera, CameraError, Frame
+from edge.cameras.geometry import pixel_aspect, straightened, with_square_pixels
 from edge.cameras.settings import CameraSettings
 
 FRAMES_AHEAD = 4
@@ -18,7 +19,7 @@ class VideoFile(Camera):
 
     def __init__(self, settings: CameraSettings) -> None:
         self.name = settings.name
-        self._rotation = settings.rotation
+        self._settings = settings
         path = Path(str(settings.source)).absolute()  # FFmpeg would take the "a:" of "a:b.mp4" for a protocol
         if not path.is_file():
             raise CameraError(f"{self.name} is not a video file, a camera number, /dev/video*, csi:N or rtsp://...")
@@ -73,11 +74,11 @@ class VideoFile(Camera):
     def _queue_frames(self) -> None:
         fps = self._capture.get(cv2.CAP_PROP_FPS)
         interval = 1 / (fps if fps > 0 else 25)
-        number, time = 0, -interval
+        number, time, aspect = 0, -interval, pixel_aspect(self._capture, self._settings)
         while (image := self._capture.read()[1]) is not None:
             position = self._capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
             time = position if position > time else time + interval  # raw streams carry no times
-            frame = Frame(upright(image, self._rotation), number, time)  # type: ignore[arg-type]
+            frame = Frame(straightened(with_square_pixels(image, aspect), self._settings), number, time)
             with self._changed:
                 self._changed.wait_for(lambda: len(self._frames) < FRAMES_AHEAD or self._finished)
                 if self._finished:

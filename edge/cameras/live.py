@@ -1,13 +1,16 @@
 """A live camera: the newest frame only, and reconnection for as long as it is open."""
 
 import contextlib
+import ssl
 import threading
 import time
 
-from edge.cameras.base import Camera, CameraError, Frame, upright
+from edge.cameras.base import Camera, CameraError, Frame
 from edge.cameras.connection import Connection
+from edge.cameras.geometry import straightened
 from edge.cameras.health import FROZEN, Health
 from edge.cameras.settings import CameraSettings
+from edge.errors import ConfigError
 from edge.system.processes import Supervisor
 
 FIRST_RETRY_S = 0.25
@@ -18,6 +21,13 @@ class LiveCamera(Camera):
     live = True
 
     def __init__(self, settings: CameraSettings) -> None:
+        if settings.kind == "rtsp":  # a wrong file stops the start, where an absent camera does not
+            settings.address()
+        if settings.ca_file:
+            try:
+                ssl.create_default_context(cafile=settings.ca_file)
+            except OSError as error:
+                raise ConfigError(f"camera.ca_file: cannot load {settings.ca_file}: {error.strerror}") from error
         self.name = settings.name
         self._settings = settings
         self._health = Health(settings, time.monotonic())
@@ -70,7 +80,7 @@ class LiveCamera(Camera):
                 continue
             deadline = now + settings.read_timeout_s
             if self._health.accept(image, now):
-                frame = Frame(upright(image, settings.rotation), self._count, captured)
+                frame = Frame(straightened(image, settings), self._count, captured)
                 with self._arrived:
                     self._newest = frame
                     self._arrived.notify_all()

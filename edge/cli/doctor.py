@@ -1,6 +1,7 @@
 """`facelatch doctor`."""
 
 import dataclasses
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -57,7 +58,7 @@ def doctor(
             yield "config", Finding("failed", str(error))
             return
         yield "config", Finding("ok", str(config_file))
-        if "@" in str(config.camera.source) and config_file.stat().st_mode & 0o004:
+        if re.search("://.*:.*@", str(config.camera.source)) and config_file.stat().st_mode & 0o004:
             yield "config", Finding("warning", "any user can read the camera's password", "run `chmod o=` on the file")
         yield from Doctor(config).examine()
 

@@ -17,12 +17,13 @@ from edge.errors import FacelatchError
 from edge.gallery.store import Gallery
 from edge.samples import portraits
 from edge.system.clock import Clock
+from edge.system.secrets import read_secret
 from edge.terminal.audit import AuditLog
 from edge.terminal.audit.storage import RESERVE_BYTES
 from edge.terminal.config import TerminalConfig
 from edge.terminal.doors.extras import require
 from edge.terminal.doors.osdp_store import load_key
-from edge.terminal.doors.settings import Line, read_secret
+from edge.terminal.doors.settings import Line
 from edge.terminal.policy import Policy, open_clock, open_recognizer
 from edge.terminal.readiness import Finding, check_backup, check_liveness, check_people, check_terms
 from edge.vision.analyzer import Analyzer

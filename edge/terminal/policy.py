@@ -32,7 +32,7 @@ HINTS = {
 # Attempts a second apart see nearly the same face, so each after the first adds only this much of a new chance.
 # Three were measured to be worth 1.5 to 1.9: `lab/benchmarks/terminal.py attempts`.
 REPEAT_WORTH = 0.5
-NOSE_TIP = pattern_of([4])
+NOSE_TIP, LIPS = pattern_of([4]), pattern_of([7])
 TURNED_DEGREES = 25  # well inside the angles at which a face is not tried at all
 
 
@@ -106,12 +106,16 @@ class Policy:
         return "mask_forbidden" if masks == "forbidden" and is_masked(pattern) else None
 
     def hint_after_mismatch(self, seen: Inspection) -> str | None:
-        """What the visitor could lift or take off, if anything. No hint asks for a headscarf to be removed."""
+        """What the visitor could lift or take off. A headscarf, which covers only the sides, gets no hint."""
         if seen.face.brow_covered:  # ahead of the eyes, which a cap's peak may be what covers
             return "lift_cap"
         if seen.face.pattern & EYES:
             return "uncover_eyes"
-        return "uncover_face" if seen.face.pattern and self._config.access.masks != "required" else None
+        return (
+            "uncover_face"
+            if seen.face.pattern & (NOSE_TIP | LIPS) and self._config.access.masks != "required"
+            else None
+        )
 
     def is_live(self, liveness: float | None) -> bool:
         return not self.checks_liveness or (liveness or 0) >= self._config.liveness.threshold

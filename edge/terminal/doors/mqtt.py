@@ -12,12 +12,13 @@ from typing import Any
 import msgspec
 
 from edge.errors import ConfigError
+from edge.system.secrets import read_secret
 from edge.terminal.doors import home_assistant
 from edge.terminal.doors.extras import require
 from edge.terminal.doors.messages import Message
 from edge.terminal.doors.records import GRANT_LIFETIME_S, Action, Command, Status
 from edge.terminal.doors.reports import Reports
-from edge.terminal.doors.settings import DoorSettings, MqttSettings, read_secret
+from edge.terminal.doors.settings import DoorSettings, MqttSettings
 
 MAX_WAITING_EVENTS = 1000
 MAX_COMMANDS_PER_S = 10

@@ -9,7 +9,8 @@ import msgspec
 
 from edge.errors import ConfigError
 from edge.system.files import replacing
-from edge.terminal.doors.settings import Address, Baud, OsdpSettings, read_secret
+from edge.system.secrets import read_secret
+from edge.terminal.doors.settings import Address, Baud, OsdpSettings
 
 DEFAULT_KEY = bytes(range(0x30, 0x40))  # SCBK-D, printed in the standard
 

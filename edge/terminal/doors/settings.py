@@ -1,7 +1,6 @@
 """The door's sections of terminal.toml. Secrets stay in files of their own, so settings are safe to print."""
 
 import ipaddress
-from pathlib import Path
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
@@ -13,7 +12,6 @@ from edge.terminal.doors.records import MAX_UNLOCK_S
 
 DEFAULT_CHIP = "/dev/gpiochip0"
 DEFAULT_UNLOCK_S = 5.0
-_MAX_SECRET_BYTES = 4096
 
 Line = Annotated[int, Meta(ge=0, le=65535)] | Annotated[str, Meta(min_length=1)]  # an offset, or a name like "PQ.05"
 File = Annotated[str, Meta(pattern=r"^/")]  # absolute, as a service's working folder is not the installer's
@@ -185,20 +183,6 @@ class DoorSettings(Section, frozen=True, kw_only=True):
             for key in keys
             if (line := getattr(section, key)) is not None
         }
-
-
-def read_secret(path: str, setting: str) -> str:
-    try:
-        with Path(path).open("rb") as file:
-            data = file.read(_MAX_SECRET_BYTES + 1)
-        secret = data.decode("utf-8-sig").strip()
-    except OSError as error:
-        raise ConfigError(f"{setting}: cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise ConfigError(f"{setting}: {path} is not UTF-8 text") from None
-    if not secret or len(data) > _MAX_SECRET_BYTES:
-        raise ConfigError(f"{setting}: {path} must hold one secret of 1 to {_MAX_SECRET_BYTES} bytes")
-    return secret
 
 
 def _is_loopback(host: str) -> bool:

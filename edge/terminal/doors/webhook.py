@@ -12,10 +12,11 @@ import time
 from urllib.parse import urlsplit, urlunsplit
 
 from edge.errors import ConfigError
+from edge.system.secrets import read_secret
 from edge.terminal.doors.messages import Message
 from edge.terminal.doors.records import MAX_WAITING_GRANTS
 from edge.terminal.doors.reports import Reports
-from edge.terminal.doors.settings import WebhookSettings, read_secret
+from edge.terminal.doors.settings import WebhookSettings
 
 MAX_WAITING_EVENTS = 1000
 MIN_SECRET_LENGTH = 16

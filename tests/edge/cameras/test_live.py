@@ -1,6 +1,8 @@
+import hashlib
 import os
 import shutil
 import signal
+import ssl
 import subprocess
 import time
 from pathlib import Path
@@ -8,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from edge.cameras import CameraSettings, connection, open_camera
+from tests.edge.terminal.doors.conftest import certificate  # noqa: F401
 
 SYSTEM_PYTHON = "/usr/bin/python3"
 PATIENCE_S = 30  # only a failing test waits this long
@@ -35,8 +38,8 @@ class Server:
             self.process.communicate()
             self.process = None
 
-    def camera(self, login="", path="door", **settings):
-        address = f"rtsp://{login}127.0.0.1:{self.port}/{path}"
+    def camera(self, login="", path="door", scheme="rtsp", **settings):
+        address = f"{scheme}://{login}127.0.0.1:{self.port}/{path}"
         return open_camera(CameraSettings(address, open_timeout_s=PATIENCE_S, **settings))
 
 
@@ -141,6 +144,41 @@ def test_a_refusal_is_named_without_the_password(server, capfd, login, path, cau
         fault = wait_for(lambda: camera.fault)
         assert cause in fault
         assert PASSWORD not in f"{fault} {camera!r} {capfd.readouterr()}"
+
+
+def test_a_password_may_hold_any_sign_or_come_from_a_file(server, tmp_path):
+    server.start("snow", password := "a#b/c?d%e@f")
+    (file := tmp_path / "password").write_text(f"{password}\r\n")
+    for login, settings in [(f"admin:{password}@", {}), ("", {"username": "admin", "password_file": str(file)})]:
+        with server.camera(login, **settings) as camera:
+            assert camera.read(PATIENCE_S)
+
+
+def test_rtsps_needs_a_certificate_that_verifies(server, certificate, tmp_path):  # noqa: F811
+    (pem := tmp_path / "server.pem").write_text(certificate.cert.read_text() + certificate.key.read_text())
+    server.start("snow", PASSWORD, pem)
+    fingerprint = hashlib.sha256(ssl.PEM_cert_to_DER_cert(certificate.cert.read_text())).digest().hex(":").upper()
+    for trust, cause in [({}, "does not verify"), ({"fingerprint": "00" * 32}, "does not have the fingerprint")]:
+        with server.camera(f"admin:{PASSWORD}@", scheme="rtsps", **trust) as camera:
+            assert cause in wait_for(lambda: camera.fault) and camera.read(0) is None
+    for trust in [{"fingerprint": fingerprint}, {"ca_file": str(certificate.cert)}]:
+        with server.camera(f"admin:{PASSWORD}@", scheme="rtsps", **trust) as camera:
+            assert camera.read(PATIENCE_S)
+
+
+def test_a_streams_declared_pixel_shape_is_honoured(server):
+    server.start("snow ! video/x-raw,pixel-aspect-ratio=2/1 ! identity")
+    with server.camera() as camera:
+        assert camera.read(PATIENCE_S).image.shape == (120, 320, 3)
+
+
+def test_the_sensor_is_not_told_of_a_display(sensor, monkeypatch):
+    monkeypatch.setenv("DISPLAY", ":0")
+    others = children()
+    with sensor("pattern=snow") as camera:
+        assert camera.read(PATIENCE_S)
+        (reader,) = children() - others
+        assert b"DISPLAY=:0" not in Path(f"/proc/{reader}/environ").read_bytes()
 
 
 def test_csi_frames_are_bgr(sensor):

@@ -1,5 +1,6 @@
 import io
 import math
+from urllib.parse import quote
 
 import cv2
 import msgspec
@@ -31,7 +32,7 @@ def test_the_source_says_what_kind_it_is(source, kind):
 
 
 @pytest.mark.parametrize(
-    "table", [{"rotation": 45}, {"fsp": 30}, {"source": ""}, {"source": "csi:0 ! filesink"}, {"max_age_s": math.nan}]
+    "table", [{"rotation": 450}, {"fsp": 30}, {"source": ""}, {"source": "csi:0 ! filesink"}, {"max_age_s": math.nan}]
 )
 def test_bad_settings_are_refused(table):
     with pytest.raises((ConfigError, msgspec.ValidationError)):
@@ -45,6 +46,7 @@ def test_bad_settings_are_refused(table):
         [
             "rtsp://admin:{}@camera:554/door",
             "rtsp://camera/user=admin_password={}_channel=1",
+            "rtsp://camera:554/password=@{}",
             "rtsp://camera?password={}",
             "http://admin:{}@camera/",
             "rtsp:/admin:{}@camera/",
@@ -59,6 +61,19 @@ def test_no_password_is_ever_shown(before, after, template):
     except ConfigError as error:
         shown = str(error)
     assert "hunter2" not in shown
+
+
+@pytest.mark.parametrize("host", ["10.0.0.5:554", "camera", "[fd00::5]"])
+@pytest.mark.parametrize("password", ["a#b", "12/34", "why?", "100%", "50%off", "p@ss/word", "x%12", "a:b c"])
+def test_a_password_is_read_as_typed_or_encoded(host, password):
+    for written in (password, quote(password, safe="")):
+        address = CameraSettings(f"rtsp://admin:{written}@{host}/door?channel=1").address()
+        assert address.url == f"rtsp://admin:{quote(password, safe='')}@{host}/door?channel=1"
+
+
+def test_an_at_sign_in_the_path_is_no_login():
+    for url in ("rtsp://10.0.0.5:554/door@1", "rtsp://admin:pw@10.0.0.5/door@1"):
+        assert CameraSettings(url).address().url == url
 
 
 def noise(seed, top=256):
