@@ -12,6 +12,7 @@ import msgspec
 from edge.terminal.doors import osdp_store
 from edge.terminal.doors.extras import require
 from edge.terminal.doors.osdp_library import Device
+from edge.terminal.doors.osdp_packets import PacketFilter
 from edge.terminal.doors.panel import Exchange
 from edge.terminal.doors.records import DoorError, Grant
 from edge.terminal.doors.reports import Reports
@@ -21,6 +22,7 @@ OFFLINE_S = 8.0  # the standard's limit
 POLLED_WITHIN_S = 1.0  # a panel quieter than this is offered no card; libosdp still calls it online
 _SERVICE_S = 0.02
 _RETRY_S = 1.0
+_READ_BYTES = 4096
 _PORT_ERRORS = (OSError, termios.error)
 
 
@@ -103,7 +105,7 @@ class OsdpPanel:
             )
         except _PORT_ERRORS as error:
             raise DoorError(f"cannot open the OSDP port {self._settings.port}: {error}") from error
-        self._port_error = None
+        self._port_error, self._packets, self._unread = None, PacketFilter(), b""
 
     def _run(self) -> None:
         while not self._stop.is_set():
@@ -182,10 +184,12 @@ class OsdpPanel:
 
     def _read(self, size: int) -> bytes:
         try:
-            return bytes(self._port.read(size))
+            if not self._unread:
+                self._unread = self._packets.feed(self._port.read(_READ_BYTES), self._address) or b""
         except _PORT_ERRORS as error:
             self._port_error = error
-            return b""
+        data, self._unread = self._unread[:size], self._unread[size:]
+        return data
 
     def _write(self, packet: bytes) -> int:
         # A panel that missed a reply asks for it again, and the library repeats it byte for byte, card and all.

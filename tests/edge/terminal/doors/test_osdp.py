@@ -1,6 +1,7 @@
 """Against libosdp's own control panel, over a pseudo-terminal. Run on Python 3.10 and 3.11 to cover both its APIs."""
 
 import os
+import random
 import select
 import termios
 import threading
@@ -10,9 +11,12 @@ from binascii import crc_hqx
 from unittest import mock
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from edge.errors import ConfigError
 from edge.terminal.doors import DoorError, Grant, osdp_panel
+from edge.terminal.doors.osdp_packets import PacketFilter
 from tests.edge.terminal.doors.support import soon, until
 
 osdp = pytest.importorskip("osdp", reason="needs the `doors` extra")
@@ -269,6 +273,77 @@ def test_bad_keys_and_ports_stop_the_start(bus, tmp_path):
         with pytest.raises(ConfigError, match=message) as error:
             bus.start_reader()
         assert text not in str(error.value)
+
+
+class SharedCable(osdp.Channel):
+    """Every reader hears all that the panel and the other readers send, in pieces of any size."""
+
+    def __init__(self, cables):
+        super().__init__()
+        self._cables, self._chance = cables, random.Random(0)
+        self._unheard = dict.fromkeys(cables, b"")
+
+    def write(self, buf):
+        for cable in self._cables:
+            data, self._unheard[cable] = self._unheard[cable] + buf, b""
+            cut = self._chance.choice([0, self._chance.randrange(len(data))])
+            cable.write(data[:cut])
+            time.sleep(0.001)
+            cable.write(data[cut:])
+        return len(buf)
+
+    def read(self, max_bytes):
+        for speaker in self._cables:
+            if data := speaker.read(self._chance.randint(1, min(40, max_bytes))):
+                for cable in self._cables:  # its own adapter echoes too
+                    self._unheard[cable] += data
+                return data
+        return b""
+
+    def flush(self):
+        pass
+
+
+def test_several_readers_share_one_bus(tmp_path, open_doors, seen):
+    (key_file := tmp_path / "osdp.key").write_text(KEY.hex())
+    cables = {address: Cable(tmp_path / f"rs485-{address}") for address in (1, 0x53, 7)}
+    readers = {
+        address: open_doors(
+            osdp={"port": str(cable.port), "key_file": str(key_file), "address": address, "verdict_s": 0.05}
+        )
+        for address, cable in cables.items()
+    }
+    shared, flags = SharedCable(list(cables.values())), [osdp.LibFlag.EnforceSecure]
+    infos = [osdp.PDInfo(address, shared, scbk=KEY, flags=flags) for address in cables]
+    panel = osdp.ControlPanel(infos, log_level=osdp.LogLevel.Emergency)
+    panel.start()
+    try:
+        until(lambda: not any(reader.health()["osdp"] for reader in readers.values()), 30)
+        for number in range(5):
+            for address, reader in readers.items():
+                reader.grant(Grant(card=f"{address}/{number}", expires_at=soon(10)))
+            for address in readers:
+                event = panel.get_event(address, timeout=10)
+                data = int.from_bytes(event.data if TYPED else event["data"], "big")
+                assert data >> 7 & 0xFFFFFF == address << 16 | number
+        assert not seen.of("fault") and not seen.of("undelivered")
+    finally:
+        panel.stop()
+        for address, reader in readers.items():
+            reader.close()
+            cables[address].unplug()
+
+
+@given(st.lists(st.tuples(st.sampled_from([3, 4, 0x83]), st.binary(max_size=20), st.binary(max_size=6)), max_size=8))
+def test_our_commands_are_found_among_noise_and_other_traffic(traffic):
+    def packet(address, body):
+        start = bytes([0x53, address, len(body) + 8, 0, 0x04, 0x60, *body])
+        return start + crc_hqx(start, 0x1D0F).to_bytes(2, "little")
+
+    stream = b"".join(b"\x53" + noise + b"\0" + packet(address, body) for address, body, noise in traffic)
+    packets = PacketFilter()
+    found = [ours for byte in stream if (ours := packets.feed(bytes([byte]), 3))]
+    assert found == [packet(3, body) for address, body, _ in traffic if address == 3]
 
 
 def test_noise_and_a_senseless_command_do_not_stop_the_bus(bus):
