@@ -11,6 +11,7 @@ COMMANDS = {
     "doctor": "edge.cli.doctor:doctor",
     "door": "edge.cli.door:door",
     "audit": "edge.cli.audit:audit",
+    "report": "edge.cli.report:report",
     "serve": "edge.cli.serve:serve",
     "web": "edge.cli.serve:web",
     "fleet": "edge.cli.fleet:fleet",

@@ -99,8 +99,41 @@ def export(log: "AuditLog", where: "Filter", form: str | None, output: Path | No
     form = form or (output.suffix[1:].lower() if output else "csv")
     render = as_json_lines if as_json or form in ("json", "jsonl") else as_csv
     damaged: list[int] = []
-    _write(render(_noting_damage(log.entries(where), damaged)), output)
+    write_out(render(_noting_damage(log.entries(where), damaged)), output)
     _exit_if(damaged)
+
+
+@audit.command()
+@click.option("--days", type=click.IntRange(1, 3650), default=30, show_default=True)
+@json_option
+@with_log
+def retries(log: "AuditLog", days: int, as_json: bool) -> None:
+    """List the people who most often need a second try. A new photo usually helps them."""
+    from edge.terminal.report import second_tries
+
+    for person in second_tries(log, days):
+        if as_json:
+            print_json(msgspec.to_builtins(person))
+        else:
+            click.echo(f"{person.second_tries:>5} of {person.entries:<5} {person.name}")
+
+
+@audit.command()
+@click.argument("seq", type=click.IntRange(1))
+@click.option("--output", "-o", type=FILE, required=True, help="A new JPEG file, which does not expire.")
+@with_log
+def picture(log: "AuditLog", seq: int, output: Path) -> None:
+    """Save the picture that was kept with a refusal. That it was saved is logged."""
+    from edge.terminal.audit import AuditError
+    from edge.terminal.events import Event
+    from edge.terminal.pictures import RefusalPictures
+
+    event = next((entry.event for entry in log.since(seq - 1, 1) if entry.seq == seq), None)
+    jpeg = event and RefusalPictures(log.gallery).read(str(event.details.get("picture")), event.person_id)
+    if not jpeg:
+        raise AuditError(f"entry {seq} has no picture, or it has expired; see `refusal_picture_days`")
+    log.append(Event(type="admin", reason="picture_saved", details={"actor": log.gallery.actor, "entry": seq}))
+    write_out([jpeg], output)
 
 
 @audit.command()
@@ -111,7 +144,7 @@ def head(log: "AuditLog", output: Path | None) -> None:
 
     Keep it off the terminal: with it, `verify --head` notices even a whole folder put back to an earlier state.
     """
-    _write([msgspec.json.encode(log.head()).decode() + "\n"], output)
+    write_out([msgspec.json.encode(log.head()).decode() + "\n"], output)
 
 
 @audit.command()
@@ -175,10 +208,10 @@ def _describe(entry: "Entry") -> str:
     return f"{entry.seq:>8}  {event.time:%Y-%m-%d %H:%M:%S}Z  {event.type:<11}  {shown}".rstrip()
 
 
-def _write(lines: Iterable[str], output: Path | None) -> None:
+def write_out(lines: Iterable[str | bytes], output: Path | None) -> None:
     from edge.system.files import replacing
 
-    encoded = (line.encode() for line in lines)
+    encoded = (line.encode() if isinstance(line, str) else line for line in lines)
     if output is None:
         sys.stdout.buffer.writelines(encoded)
     elif output.exists():

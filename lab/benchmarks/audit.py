@@ -1,4 +1,4 @@
-"""Times the audit log as it grows: python lab/benchmarks/audit.py [--entries 5000000] [--folder DIR]
+"""Times the audit log as it grows: python lab/benchmarks/audit.py [--entries N] [--days N] [--folder DIR]
 
 Each query is timed on the first 10,000 entries and on the whole log, so the ratio shows what size costs.
 The log takes about 210 bytes an entry in DIR, and is deleted afterwards.
@@ -19,10 +19,13 @@ from edge.gallery.store import Gallery
 from edge.terminal.audit import AuditLog, Filter
 from edge.terminal.audit.formats import as_csv
 from edge.terminal.events import Event, utc_now
+from edge.terminal.report import monthly_report
+from edge.terminal.report_formats import as_html
 
 SMALL = 10_000
-START = utc_now() - timedelta(days=1000)
+START = (utc_now() - timedelta(days=1100)).replace(day=1, hour=0)
 # About one passage in each four entries, with refusals and a rare alarm.
+DETAILS = {"score": 0.7, "threshold": 0.5, "attempt": 1, "seconds": 0.6}
 MIX = {("granted", "match"): 2500, ("opened", ""): 3000, ("closed", ""): 3000, ("denied", "unknown"): 1499}
 MIX[("forced", "")] = 1
 
@@ -34,7 +37,7 @@ def fill(log: AuditLog, people: list[Person], first: int, last: int, step: timed
         kinds = chance.choices(list(MIX), list(MIX.values()), k=min(SMALL, last - start))
         for number, (kind, reason) in enumerate(kinds, start):
             person = chance.choice(people)
-            who = {"person_id": person.id, "name": person.name, "details": {"score": 0.7}} if kind == "granted" else {}
+            who = {"person_id": person.id, "name": person.name, "details": DETAILS} if kind == "granted" else {}
             events.append(Event(type=kind, reason=reason, door="front", time=START + number * step, **who))
         with log.gallery.snapshot():
             log.extend(events)
@@ -72,9 +75,10 @@ def time_queries(log: AuditLog, person: Person, entries: int, step: timedelta) -
 
 @click.command()
 @click.option("--entries", type=click.IntRange(SMALL), default=5_000_000)
+@click.option("--days", type=click.IntRange(1, 1000), default=1000, help="That the entries are spread over.")
 @click.option("--folder", type=click.Path(exists=True, file_okay=False))
-def main(entries: int, folder: str | None) -> None:
-    step = timedelta(days=1000) / entries
+def main(entries: int, days: int, folder: str | None) -> None:
+    step = timedelta(days=days) / entries
     with (
         tempfile.TemporaryDirectory(dir=folder) as scratch,
         Gallery.open_or_create(Path(scratch, "gallery"), "none", key_file=Path(scratch, "key")) as gallery,
@@ -90,6 +94,12 @@ def main(entries: int, folder: str | None) -> None:
             print(f"{name:<24}{small[name]:>10.2f}{ms:>12.2f}{ms / small[name]:>8.1f}", flush=True)
         print(f"bytes an entry: {log.path.stat().st_size / entries:.0f}")
 
+        started = time.process_time()
+        report = monthly_report(log, f"{START:%Y-%m}", "UTC")
+        as_html(report)
+        print(
+            f"report on a month of {sum(report.entries.values()):,} grants: {time.process_time() - started:.2f} CPU s"
+        )
         started = time.process_time()
         exported = sum(1 for _ in as_csv(log.entries(after=max(0, entries - 50_000))))
         print(f"CSV export: {exported / (time.process_time() - started):,.0f} entries a CPU second", flush=True)

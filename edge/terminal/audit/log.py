@@ -115,6 +115,10 @@ class AuditLog:
         self._sync_for_reading()
         with self.reading() as sql:
             rows = select(sql, where, after, before, limit, newest_first)
+        return self.opened(rows)
+
+    def opened(self, rows: Sequence[Row]) -> list[Entry]:
+        """Decrypts rows that were taken from `reading`."""
         if not rows:
             return []
         with self.gallery.session() as session:

@@ -22,16 +22,19 @@ FROM days WHERE day BETWEEN :first AND :last
 """
 
 
+def span(sql: sqlite3.Connection, start: int, end: int) -> tuple[int, int]:
+    """The first and last numbers of the entries on the days that hold these times; (1, 0) if there are none."""
+    first, last = sql.execute(_SPAN_OF_DAYS, {"first": start // DAY_US, "last": int(end / DAY_US)}).fetchone()
+    return (1, 0) if first is None else (first, last)
+
+
 def select(sql: sqlite3.Connection, where: Filter, after: int, before: int, limit: int, newest: bool) -> list[Row]:
     if unknown := set(where.types) - set(EVENT_TYPES):
         raise AuditError(f"unknown event type {min(unknown)!r}; choose from {', '.join(EVENT_TYPES)}")
     start = microseconds(where.start) if where.start else -LARGEST
     end = microseconds(where.end) if where.end else LARGEST
     if where.start or where.end:
-        days = {"first": start // DAY_US, "last": int(end / DAY_US)}
-        first, last = sql.execute(_SPAN_OF_DAYS, days).fetchone()
-        if first is None:
-            return []
+        first, last = span(sql, start, end)
         after, before = max(after, first - 1), min(before, last + 1)
     if where.door is not None and not sql.execute("SELECT 1 FROM entries WHERE door = ?", (where.door,)).fetchone():
         return []
