@@ -4,7 +4,9 @@
 import importlib.util
 import os
 import pwd
+import resource
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from edge.errors import ConfigError
@@ -13,6 +15,7 @@ from edge.terminal.config import TerminalConfig, load_config
 CONFIG = Path("/etc/facelatch/terminal.toml")
 STATE = Path("/var/lib/facelatch")
 ENGINES = Path("/var/cache/facelatch/engines")
+REAL_TIME_PRIORITY = 50
 
 
 def become_the_service() -> None:
@@ -20,6 +23,8 @@ def become_the_service() -> None:
     owner = STATE.stat().st_uid
     if os.geteuid() not in (0, owner):
         sys.exit("run this with sudo")
+    with suppress(ValueError, OSError):  # as the unit does, so that `door test` times pulses as the service would
+        resource.setrlimit(resource.RLIMIT_RTPRIO, (REAL_TIME_PRIORITY, REAL_TIME_PRIORITY))
     if os.geteuid() != owner:
         user = pwd.getpwuid(owner)
         os.initgroups(user.pw_name, user.pw_gid)

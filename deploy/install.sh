@@ -62,7 +62,7 @@ make_kit() {
     check_machine
     draft=$(mktemp -d "$kit.XXXXXX")
     collect_wheels "$draft/wheels"
-    find "$HERE" -maxdepth 1 -type f -exec cp -t "$draft" {} +
+    find -L "$HERE" -maxdepth 1 -type f -exec cp -t "$draft" {} +
     chmod 755 "$draft"
     mv -T "$draft" "$kit"
     echo "copy $kit to each terminal, and run install.sh in it"

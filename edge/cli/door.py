@@ -3,6 +3,7 @@
 import queue
 import time
 from collections.abc import Callable
+from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -29,7 +30,13 @@ config_option = click.option("--config", "config_file", type=EXISTING_FILE, requ
 
 @click.group()
 def door() -> None:
-    """Test the wiring, or force the lock shut."""
+    """Test the wiring, force the lock shut, or print a sample config."""
+
+
+@door.command("config")
+def sample_config() -> None:
+    """Print a terminal.toml with every setting and its default."""
+    click.echo(files("edge.terminal").joinpath("terminal.toml").read_text("utf-8"), nl=False)
 
 
 @door.command()

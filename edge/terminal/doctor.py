@@ -6,29 +6,36 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from edge.backends import open_backend
 from edge.bundle import Bundle
+from edge.bundle.installed import chosen_bundle
 from edge.cameras import open_camera
-from edge.errors import FacelatchError
+from edge.cameras.base import Image
+from edge.errors import FacelatchError, GalleryError
+from edge.gallery.bundles import bundle_for
 from edge.gallery.store import Gallery
 from edge.samples import portraits
 from edge.system.clock import Clock
 from edge.system.secrets import read_secret
+from edge.terminal.aim import examine_picture
 from edge.terminal.audit import AuditLog
 from edge.terminal.audit.storage import RESERVE_BYTES
+from edge.terminal.board import check_gpu_access, check_pins, check_serial_port
 from edge.terminal.config import TerminalConfig
 from edge.terminal.doors.extras import require
 from edge.terminal.doors.osdp_store import load_key
-from edge.terminal.doors.settings import Line
 from edge.terminal.policy import Policy, open_clock, open_recognizer
 from edge.terminal.readiness import Finding, check_backup, check_liveness, check_people, check_terms
 from edge.vision.analyzer import Analyzer
 
 WATCH_S = 2.0
+FILE_FRAMES = 100
+PICTURES = 4  # of those that were watched
 SLOWEST_FPS = 8
 LOW_DISK_BYTES = 500 << 20
 MEMORY_FILESYSTEMS = ("tmpfs", "ramfs")
@@ -39,7 +46,8 @@ class Doctor:
         self._config, self._has_gallery = config, has_gallery
         self._bundle: Bundle | None = None
         self._gallery: Gallery | None = None
-        self._infers = False
+        self._analyzer: Analyzer | None = None  # once it has been seen to work
+        self._pictures: list[Image] = []
         self._log: AuditLog | None = None
         self._resources = ExitStack()
 
@@ -55,9 +63,10 @@ class Doctor:
             "disk": self._check_disk,
             "clock": self._check_clock,
             "policy": self._check_policy,
-            "pins": self._check_pins,
+            "pins": partial(check_pins, self._config),
             "outputs": self._check_outputs,
             "camera": self._check_camera,
+            "picture": self._check_picture,
         }
         with self._resources:
             for part, check in checks.items():
@@ -68,7 +77,11 @@ class Doctor:
                     yield part, Finding("failed", str(error))
 
     def _check_bundle(self) -> Iterator[Finding]:
-        bundle = Bundle(self._config.bundle)
+        config = self._config
+        try:
+            bundle = bundle_for(config.gallery, config.bundle, config.key_file)
+        except GalleryError:  # the key's check names that
+            bundle = chosen_bundle(config.bundle)
         for name in bundle.manifest.files:
             bundle.read(name)
         self._bundle = bundle
@@ -79,17 +92,19 @@ class Doctor:
         if self._bundle is None:
             yield Finding("skipped", "needs the bundle")
             return
-        with closing(open_backend(self._bundle, self._config.backend, threads=self._config.threads)) as backend:
-            analyzer = Analyzer(self._bundle, backend)
-            for stage in self._bundle.manifest.stages:
-                backend.load(stage)
-            picture = next(iter(portraits().values()))
-            if not analyzer.describe(picture, analyzer.find_in_frame(picture)):
-                cure = "run `facelatch-export engines --force`, or export the bundle again"
-                yield Finding("failed", f"{backend.description} finds no face in the test portrait", cure)
-                return
-            self._infers = True
+        if self._config.backend != "cpu":
+            yield from check_gpu_access()
+        backend = open_backend(self._bundle, self._config.backend, threads=self._config.threads)
+        analyzer = Analyzer(self._bundle, self._resources.enter_context(closing(backend)))
+        for stage in self._bundle.manifest.stages:
+            backend.load(stage)
+        picture = next(iter(portraits().values()))
+        if analyzer.describe(picture, analyzer.find_in_frame(picture)):
+            self._analyzer = analyzer
             yield Finding("ok", f"{backend.description} finds and describes the test portrait")
+        else:
+            cure = "run `facelatch-export engines --force`, or export the bundle again"
+            yield Finding("failed", f"{backend.description} finds no face in the test portrait", cure)
 
     def _check_key(self) -> Iterator[Finding]:
         config = self._config
@@ -156,7 +171,7 @@ class Doctor:
 
     def _check_policy(self) -> Iterator[Finding]:
         config = self._config
-        if self._gallery is None or not self._infers:
+        if self._gallery is None or self._analyzer is None:
             yield Finding("skipped", "needs the gallery and a working back end")
             return
         with open_recognizer(config) as recognizer:
@@ -167,20 +182,13 @@ class Doctor:
                 access = replace(config.access, factors="card_and_face" if policy.needs_card() else "face")
                 yield check_liveness(recognizer.bundle, access, config.liveness)
 
-    def _check_pins(self) -> Iterator[Finding]:
-        pins = self._config.pins()
-        if not pins:
-            yield Finding("skipped", "none is configured")
-        for setting, (chip, line) in pins.items():
-            yield _examine_pin(setting, chip, line)
-
     def _check_outputs(self) -> Iterator[Finding]:
         """Only what is local: `facelatch door test` talks to the peers."""
         config = self._config
         if osdp := config.osdp:
             require("osdp")
-            if not os.access(osdp.port, os.R_OK | os.W_OK):
-                yield Finding("failed", f"cannot use {osdp.port}", "check the adapter, and join the dialout group")
+            if unusable := check_serial_port(osdp.port):
+                yield unusable
                 return
             if load_key(osdp) is None:
                 yield Finding("warning", "OSDP is in install mode: any panel may set its key", "pair it with yours")
@@ -200,13 +208,18 @@ class Doctor:
         with open_camera(settings) as camera:
             while (first := camera.read(0.1)) is None and not camera.fault:
                 pass
+            self._pictures = [first.image] if first else []
             if first and not camera.live:
+                self._pictures += [frame.image for frame in islice(camera, 0, FILE_FRAMES, FILE_FRAMES // PICTURES)]
                 yield Finding("ok", f"{camera.name} is a video file of {first.image.shape[1]}x{first.image.shape[0]}")
                 return
             count, started = 0, time.monotonic()
             # With nothing new after the first frame, wait for the fault that says why.
             while first and not camera.fault and (time.monotonic() - started < WATCH_S or not count):
-                count += camera.read(0.1) is not None
+                if frame := camera.read(0.1):
+                    count += 1
+                    if time.monotonic() - started > len(self._pictures) * WATCH_S / PICTURES:
+                        self._pictures.append(frame.image)
             if first is None or camera.fault:
                 cure = "check its cable and `source`; stop facelatch.service if that is using it"
                 yield Finding("failed", camera.fault or f"{camera.name} comes and goes", cure)
@@ -218,20 +231,15 @@ class Doctor:
         else:
             yield Finding("ok", message)
 
-
-def _examine_pin(setting: str, chip_path: str, line: Line) -> Finding:
-    """Asks about the line without requesting it, which could move a relay."""
-    gpiod, place = require("gpiod"), f"{setting}, line {line} of {chip_path},"
-    try:
-        with gpiod.Chip(chip_path) as chip:
-            info = chip.get_line_info(line)
-    except PermissionError:
-        return Finding("failed", f"{place} may not be opened", "join the gpio group, and install the udev rules")
-    except (OSError, ValueError):
-        return Finding("failed", f"{place} does not exist", "list the chips and their lines with `gpioinfo`")
-    if info.used and info.consumer != "facelatch":
-        return Finding("failed", f"{place} is held by {info.consumer or 'the kernel'}", "choose another, or stop that")
-    return Finding("ok", f"{place} is {'held by the terminal' if info.used else 'free'}")
+    def _check_picture(self) -> Iterator[Finding]:
+        if self._analyzer is None or not self._pictures:
+            yield Finding("skipped", "needs the camera and a working back end")
+            return
+        views = [examine_picture(self._analyzer, picture) for picture in self._pictures]
+        views = [findings for findings in views if findings[0].status != "skipped"] or views
+        # One frame can mislead, so take the one in the middle, from the least trouble to the most.
+        views.sort(key=lambda findings: sum(finding.status != "ok" for finding in findings))
+        yield from views[len(views) // 2]
 
 
 def _filesystem(path: Path) -> str:

@@ -19,7 +19,7 @@ from edge.terminal.audit import AuditLog
 from edge.terminal.card_entry import CardEntry
 from edge.terminal.config import TerminalConfig
 from edge.terminal.doors import Card, Mode, Status
-from edge.terminal.doors.lock import force_locked
+from edge.terminal.doors.lock import hold_locked
 from edge.terminal.events import Detail, Event
 from edge.terminal.gate import Gate
 from edge.terminal.housekeeping import Housekeeping
@@ -77,9 +77,9 @@ class Terminal:
 
     def __enter__(self) -> "Terminal":
         config = self.config
-        if config.doors.relay:  # a crash may have left it energised, and what follows is slow and may fail
-            force_locked(config.doors.relay)
-        with ExitStack() as resources:
+        with ExitStack() as resources, ExitStack() as starting:
+            if config.doors.relay:  # a crash may have left it energised, and what follows is slow and may fail
+                starting.enter_context(closing(hold_locked(config.doors.relay)))
             self.recognizer = resources.enter_context(open_recognizer(config))
             # BLAS's idle threads spin, and on a busy machine they take half of the loop's own core.
             resources.enter_context(threadpool_limits(1, "blas"))
@@ -93,6 +93,7 @@ class Terminal:
             resources.callback(self._clock.publish, live=config.camera.live, running=False)
             recorder = Recorder(self.audit, config.doors, self._listeners)
             self._recorder, self._faults = resources.enter_context(closing(recorder)), recorder.faults
+            starting.close()
             self._gate = resources.enter_context(
                 closing(Gate(config, gallery, recorder, self._clock, self._screen, self.present_card, self.press_keys))
             )

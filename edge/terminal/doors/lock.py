@@ -16,11 +16,12 @@ _STUCK = "the relay's driver does not answer"
 
 
 def force_locked(relay: RelaySettings) -> None:
-    """For after a crash: a line keeps its level when the process that held it dies."""
-    _open(relay).close()
+    """For after a crash: a line may keep its level when the process that held it dies."""
+    hold_locked(relay).close()
 
 
-def _open(relay: RelaySettings) -> Lines:
+def hold_locked(relay: RelaySettings) -> Lines:
+    """Until it is closed. A line that nobody holds may also float, as on JetPack 6.0 to 6.2.1."""
     return Lines.outputs(relay.chip, [relay.line], active_low=relay.active_low)
 
 
@@ -31,7 +32,7 @@ class Lock:
         self, relay: RelaySettings | None, held_s: float, reports: Reports, on_change: Callable[[], None]
     ) -> None:
         self.unlocked = False  # as last written to the relay
-        self._relay = (_open(relay), relay.line) if relay else None
+        self._relay = (hold_locked(relay), relay.line) if relay else None
         self._reports = reports
         self._on_change = on_change
         self._state = DoorState(reports.event, unlock_s=relay.unlock_s if relay else DEFAULT_UNLOCK_S, held_s=held_s)

@@ -4,14 +4,18 @@ import sys
 from collections import namedtuple
 from datetime import timedelta
 
+import cv2
+import numpy as np
 import pytest
 from PIL import Image
 
 from edge.bundle import STARTER
 from edge.cameras import connection
 from edge.gallery.store import Gallery
+from edge.terminal import board
 from edge.terminal.audit import AuditLog
 from edge.terminal.events import Event, utc_now
+from tests.edge.terminal.loop.doorway import EILEEN, scene
 
 
 @pytest.fixture
@@ -76,6 +80,8 @@ def test_a_clock_behind_the_log_is_doubted(doctor, gallery):
 
 def test_a_bad_config_is_a_finding(doctor):
     assert "unknown field `galery`" in doctor("galery = 1")["config"]
+    assert "choose from allowed, forbidden, logged, required" in doctor(sections='masks = "yes"')["config"]
+    assert "choose from 26, 32, 34, 35, 37" in doctor(sections="[wiegand]\nd0 = 1\nd1 = 2\nbits = 27")["config"]
 
 
 def test_pins_are_checked_without_moving_them(doctor, tmp_path, monkeypatch):
@@ -93,6 +99,35 @@ def test_pins_are_checked_without_moving_them(doctor, tmp_path, monkeypatch):
     assert relay.startswith("ok") and "held by spi" in contact and "does not exist" in tamper
     assert "failed: with no liveness check" in parts["policy"]
     assert chip.changes() == []
+
+
+def test_a_jetsons_own_traps_are_named(doctor, tmp_path, monkeypatch):
+    (release := tmp_path / "release").write_text("# R36 (release), REVISION: 4.3, GCID: 38968081, BOARD: generic")
+    (adapter := tmp_path / "usb/1-2").mkdir(parents=True)
+    (adapter / "idVendor").write_text("1a86\n")
+    monkeypatch.setattr(board, "RELEASE_FILE", release)
+    monkeypatch.setattr(board, "USB_DEVICES", adapter.parent)
+    pins = doctor(sections=f'[relay]\nchip = "{tmp_path}/chip"\nline = 1\nactive_low = true')["pins"]
+    assert "energises this relay" in pins and "floats" in pins
+    assert "CH340" in doctor(sections=f'[osdp]\nport = "{tmp_path}/ttyUSB0"\nkey_file = "k"')["outputs"]
+
+
+@pytest.mark.parametrize(
+    ("spoil", "expected"),
+    [
+        (lambda picture: picture, "ok: "),
+        (lambda picture: np.rot90(picture, 1), "add 90 to `rotation`"),
+        (lambda picture: np.rot90(picture, 2), "add 180 to `rotation`"),
+        (lambda picture: picture[:, ::2], "squeezed"),
+        (lambda picture: picture // 16, "light"),
+        (lambda picture: cv2.convertScaleAbs(picture, alpha=3), "washed out"),
+        (lambda picture: np.full_like(picture, 99), "skipped: no face"),
+    ],
+    ids=["sound", "on its side", "upside down", "squeezed", "dark", "overexposed", "empty"],
+)
+def test_the_picture_is_judged_by_the_face_in_it(doctor, tmp_path, spoil, expected):
+    cv2.imwrite(str(tmp_path / "still.png"), np.ascontiguousarray(spoil(cv2.resize(scene(EILEEN), (640, 480)))))
+    assert expected in doctor(source="still.png")["picture"]
 
 
 def test_without_a_config_it_checks_the_machine(facelatch, tmp_path):

@@ -3,7 +3,7 @@ import time
 from pathlib import Path
 
 import pytest
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from edge.errors import ConfigError
 from edge.system.clock import Clock
@@ -64,7 +64,8 @@ def test_the_example_shows_the_real_defaults_and_its_sections_load(load):
         name = re.search(r"\[(\w+)\]", section)[1]
         assert getattr(config, name) is not None
         if name in ("access", "visit", "audit", "metrics", "camera"):
-            assert getattr(config, name) == getattr(defaults, name)
+            with_defaults = {key: value for key, value in asdict(getattr(defaults, name)).items() if value is not None}
+            assert asdict(getattr(config, name)).items() >= with_defaults.items()
 
 
 def test_the_clock_needs_a_time_server_or_a_battery():
