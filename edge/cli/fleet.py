@@ -9,6 +9,7 @@ import click
 
 from edge.cli.fleet_door import door_status, join, retrunk, sync
 from edge.cli.gallery.common import confirm, with_gallery, yes_option
+from edge.cli.gallery.enrolling import large_option
 from edge.cli.options import FILE, FOLDER, bundle_option, json_option, print_json, print_table
 from edge.errors import ConfigError
 
@@ -138,8 +139,16 @@ def invite(admin: "Admin", name: str, group_name: str, output: Path) -> None:
 @with_admin
 def revoke_door(admin: "Admin", name: str, yes: bool) -> None:
     """Shut a door out for good, and give its group and their people new keys."""
+    from edge.fleet import overview
+
     confirm(f"Revoke the door {name!r}?", yes)
-    click.echo(f"revoked {admin.revoke_door(name).name}; it can read nothing that is published from now on")
+    door = admin.revoke_door(name)
+    click.echo(f"revoked {door.name}; it can read nothing that is published from now on")
+    if until := next(each.admits_until for each in overview.doors(admin.registry) if each.id == door.id):
+        click.echo(
+            f"until it hears of this, it can admit people up to {until:%Y-%m-%d %H:%M} UTC; `facelatch fleet status` "
+            "shows when it has, and it cannot hear once the servers are reloaded"
+        )
     click.echo(_reload_advice(admin))
 
 
@@ -149,7 +158,7 @@ def revoke_door(admin: "Admin", name: str, yes: bool) -> None:
 def set_max_age(admin: "Admin", limit: float) -> None:
     """Set how long a door that is cut off keeps working."""
     admin.set_max_age(limit * DAY_S)
-    click.echo(f"from its next head, a door refuses everybody after {limit:g} days without another")
+    click.echo(f"from its next confirmation, a door refuses everybody after {limit:g} days without another")
 
 
 @fleet.command()
@@ -207,24 +216,35 @@ def requests(registry: "Registry", as_json: bool) -> None:
 @click.argument("request_id", metavar="ID")
 @click.option("--group", "groups", multiple=True, help="The person's groups, which decide their doors. Repeatable.")
 @click.option("--allow-lookalike", metavar="REASON", help="Take a face that matches somebody else's, as a twin's.")
+@large_option
 @bundle_option
 @with_admin
 def approve(
-    admin: "Admin", request_id: str, groups: tuple[str, ...], allow_lookalike: str | None, bundle: Path | None
+    admin: "Admin",
+    request_id: str,
+    groups: tuple[str, ...],
+    allow_lookalike: str | None,
+    allow_large: bool,
+    bundle: Path | None,
 ) -> None:
     """Enrol the person of a request, unless the face is somebody else's."""
-    from edge.bundle import Bundle
     from edge.enrolment.likeness import Likeness
+    from edge.fleet.registry import Group
+    from edge.gallery.bundles import bundle_for
 
-    opened = Bundle(bundle)
-    fits = opened.manifest.feature_space == admin.feature_space
+    gallery = admin.registry.gallery
+    opened = bundle_for(gallery.folder, bundle, gallery.key_file.path)
+    fits = opened.manifest.feature_space == gallery.feature_space
     if not fits and (bundle or not allow_lookalike):
         raise ConfigError(
-            f"the gallery holds faces from another trunk than that of {bundle or 'the starter'}; pass its --bundle, "
-            "so that the face can be compared with everybody's"
+            f"the gallery holds faces from another trunk than that of {bundle or 'any installed bundle'}; pass its "
+            "--bundle, so that the face can be compared with everybody's"
         )
-    person, lookalikes = admin.approve(request_id, groups, Likeness.of(opened) if fits else None, allow_lookalike)
+    likeness = Likeness.of(opened) if fits else None
+    person, lookalikes = admin.approve(request_id, groups, likeness, allow_lookalike, allow_large)
     click.echo(f"enrolled {person.name}, in {', '.join(person.groups) or 'no group'}")
+    if not any(each.takes(person) for each in admin.registry.all(Group)):
+        click.echo("warning: no door admits them; give them a group with `facelatch gallery edit`", err=True)
     for other in lookalikes:
         click.echo(f"warning: looks like {other.name}; check that they are two people", err=True)
 

@@ -1,11 +1,5 @@
 """The `facelatch fleet` commands that are run at a door, and the service that doors and the host share."""
 
-import importlib.util
-import logging
-import os
-import signal
-import sys
-import threading
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,7 +7,6 @@ import click
 
 from edge.cli.gallery.common import confirm, with_gallery, yes_option
 from edge.cli.options import EXISTING_FILE, bundle_option, gallery_option, key_option, print_json
-from edge.errors import ConfigError
 
 if TYPE_CHECKING:
     from edge.gallery.store import Gallery
@@ -29,9 +22,10 @@ def join(invitation_file: Path, gallery: Path, key: Path | None, bundle: Path | 
     """Make this gallery a door's copy of the fleet's roster. It is made if there is none."""
     from edge.bundle.installed import chosen_bundle
     from edge.fleet import joining
+    from edge.fleet.sync_process import require_extra
     from edge.gallery.store import Gallery
 
-    _require_extra()
+    require_extra()
     invitation = joining.read_invitation(invitation_file)
     if not Gallery.exists(gallery):
         Gallery.open_or_create(gallery, chosen_bundle(bundle).manifest.feature_space, key_file=key).close()
@@ -58,46 +52,18 @@ def retrunk(gallery: "Gallery", bundle: Path | None, yes: bool) -> None:
 
 
 @click.command()
-@click.option("--companion", is_flag=True, hidden=True)
 @with_gallery
-def sync(gallery: "Gallery", companion: bool) -> None:
+def sync(gallery: "Gallery") -> None:
     """Publish the host's changes, or follow them at a door, until stopped.
 
     `facelatch run` and `serve` do this by themselves.
     """
-    import asyncio
-    from contextlib import suppress
+    from edge.fleet.sync_process import require_extra
 
-    import msgspec
-
-    _require_extra()
+    require_extra()
     from edge.fleet import service
-    from edge.fleet.companion import Vitals
 
-    vitals = Vitals()
-
-    def listen_to_parent() -> None:
-        nonlocal vitals
-        try:
-            # Unbuffered, since a thread inside `sys.stdin` would abort the interpreter's exit.
-            with open(sys.stdin.fileno(), "rb", buffering=0, closefd=False) as lines:
-                for line in lines:
-                    vitals = msgspec.json.decode(line, type=Vitals)
-        finally:
-            os.kill(os.getpid(), signal.SIGTERM)
-
-    async def until_stopped() -> None:
-        task = asyncio.ensure_future(service.sync(gallery, lambda: vitals))
-        for stop in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(stop, task.cancel)
-        with suppress(asyncio.CancelledError):
-            await task
-
-    logging.getLogger("asyncio").setLevel(logging.ERROR)  # it warns of nothing whenever a TLS connection ends
-    if companion:
-        os.nice(10)
-        threading.Thread(target=listen_to_parent, daemon=True).start()
-    asyncio.run(until_stopped())
+    service.run(gallery)
 
 
 def door_status(gallery: "Gallery", as_json: bool) -> bool:
@@ -120,8 +86,3 @@ def door_status(gallery: "Gallery", as_json: bool) -> bool:
         )
         click.echo(problem or f"the roster was confirmed within the last {span(age_s or 0)}")
     return problem is None
-
-
-def _require_extra() -> None:
-    if importlib.util.find_spec("nats") is None:
-        raise ConfigError("a fleet needs the fleet extra: pip install '.[fleet]'")

@@ -21,7 +21,7 @@ from edge.cli.options import (
 )
 
 if TYPE_CHECKING:
-    from edge.fleet.companion import Companion
+    from edge.fleet.sync_process import SyncProcess
     from edge.terminal.config import TerminalConfig
     from edge.terminal.events import Event
     from edge.terminal.loop import Terminal
@@ -107,14 +107,14 @@ def _rehearse(terminal: "Terminal", text: str) -> None:
     terminal.rehearse_card(Card.parse(parts[1]), float(parts[3] or 0), parts[2])
 
 
-def _syncing(terminal: "Terminal") -> "Companion":
-    from edge.fleet.companion import Companion, Vitals
+def _syncing(terminal: "Terminal") -> "SyncProcess":
+    from edge.fleet.sync_process import SyncProcess, Vitals
 
     def vitals() -> Vitals:
         problems = {part: problem for part, problem in terminal.health().items() if problem}
         return Vitals(terminal.recognizer.bundle.manifest.name, problems)
 
-    return Companion(terminal.recognizer.gallery, vitals)
+    return SyncProcess(terminal.recognizer.gallery, vitals)
 
 
 def _configure(config_file: Path | None, liveness: bool | None, port: int | None, **options: Any) -> "TerminalConfig":

@@ -14,6 +14,7 @@ from edge.enrolment.lookup import Lookup
 from edge.enrolment.photos import CheckedPhoto
 from edge.enrolment.records import Applicant, Outcome, PhotoOutcome, Portrait, Refusal, RefusedError, Rules, Status
 from edge.errors import GalleryError
+from edge.gallery.capacity import TOO_MANY
 from edge.gallery.editor import Editor
 from edge.gallery.records import MAX_TEMPLATES, Person, Template, utc_now
 from edge.gallery.store import Gallery
@@ -243,11 +244,7 @@ class Admission:
 
     def _take_room(self) -> None:
         if self._run.room == 0 and not self._rules.allow_large:
-            raise RefusedError(
-                "gallery_full",
-                "the gallery holds as many people as this bundle can admit by face alone; with one more, the door "
-                "would ask everybody for a card",
-            )
+            raise RefusedError("gallery_full", TOO_MANY)
         if self._run.room is not None:
             self._run.room -= 1
 

@@ -51,6 +51,7 @@ class Likeness:
     """
 
     def __init__(self, bundle: Bundle, head: MaskedHead) -> None:
+        self.bundle = bundle
         self._head, self._calibration = head, bundle.manifest.calibration
         self._thresholds, self._space = Thresholds(self._calibration), sketch_space(bundle)
         self.map_elements = math.prod(bundle.manifest.map_shape)

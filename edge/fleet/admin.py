@@ -2,25 +2,21 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec.structs import replace
 
-from edge.fleet.registry import Door, Group, Registry, Request, Settings
+from edge.fleet.registry import Door, Group, Registry, Settings
+from edge.fleet.requests import Approved, Requests
 from edge.fleet.servers import Address, server_folders, write_private, write_servers, write_users
-from edge.fleet.wire import Enrolment, FleetError, Invitation
+from edge.fleet.wire import COPY_PROBLEM, FleetError, Invitation
 from edge.gallery import lease
-from edge.gallery.records import MAX_GROUPS, MAX_NOTE, Person, clean_text, new_id
-from edge.gallery.store import Gallery
+from edge.gallery.records import MAX_GROUPS, clean_text, new_id
+from edge.gallery.store import ConflictError, Gallery
 
 if TYPE_CHECKING:
     from edge.enrolment.likeness import Likeness
-
-
-class Approved(NamedTuple):
-    person: Person
-    lookalikes: list[Person]  # whom a door might take them for
 
 
 def init(
@@ -54,39 +50,44 @@ def init(
 
 class Admin:
     def __init__(self, registry: Registry, actor: str | None = None) -> None:
-        self._registry, self._gallery, self._actor = registry, registry.gallery, actor
+        if registry.gallery.is_copy:  # it would write over the servers' list of users
+            raise FleetError(COPY_PROBLEM)
+        registry.apply_revocations()
+        self.registry, self._gallery, self._actor = registry, registry.gallery, actor
+        self._requests = Requests(registry, actor)
 
-    @property
-    def feature_space(self) -> str:
-        return self._gallery.feature_space
+    def set_group(self, name: str, admits: Sequence[str] | None, *, new: bool = False) -> Group:
+        """Add a door group, or change whom it admits: people in any of these groups, or with None everybody.
 
-    def set_group(self, name: str, admits: Sequence[str] | None) -> Group:
-        """Add a door group, or change whom it admits: people in any of these groups, or with None everybody."""
+        With `new`, a group of this name is never changed.
+        """
         name = clean_text(name, "a door group's name")
         labels = None if admits is None else tuple(dict.fromkeys(clean_text(label, "a group") for label in admits))
         if labels is not None and not 0 < len(labels) <= MAX_GROUPS:
             raise FleetError(f"a door group admits everybody, or the people of 1 to {MAX_GROUPS} groups")
-        with self._registry.writing():
-            known = next((group for group in self._registry.all(Group) if group.name == name), None)
+        with self.registry.writing():
+            known = next((group for group in self.registry.all(Group) if group.name == name), None)
+            if known and new:
+                raise ConflictError(f"there is a door group called {name!r} already", field="name")
             group = replace(known, admits=labels) if known else Group(id=new_id(), name=name, admits=labels)
-            self._registry.put(group)
+            self.registry.put(group)
         self.log("door_group_set", name=name, admits=labels or "everybody")
         return group
 
     def remove_group(self, name: str) -> None:
-        with self._registry.writing():
+        with self.registry.writing():
             group = self._group(name)
             if doors := [door for door in self._doors() if door.group == group.id]:
                 raise FleetError(f"the door group {group.name!r} still has doors, such as {doors[0].name!r}")
-            self._registry.delete(group)
+            self.registry.delete(group)
         self.log("door_group_removed", name=group.name)
 
     def set_max_age(self, seconds: float) -> None:
-        self._registry.put(replace(self._registry.settings, max_age_s=seconds))
+        self.registry.put(replace(self.registry.settings, max_age_s=seconds))
         self.log("roster_limit_set", seconds=seconds)
 
     def invite(self, name: str, group_name: str, path: Path) -> Door:
-        name, registry = clean_text(name, "a door's name"), self._registry
+        name, registry = clean_text(name, "a door's name"), self.registry
         if path.exists():
             raise FleetError(f"{path} exists already")
         with registry.writing():
@@ -108,94 +109,57 @@ class Admin:
 
     def revoke_door(self, name: str) -> Door:
         """Its group gets a new key, and with it each of its people."""
-        name, registry = clean_text(name, "a door's name"), self._registry
+        name, registry = clean_text(name, "a door's name"), self.registry
         with registry.writing():
             door = next((door for door in self._doors() if name in (door.name, door.id)), None)
             if door is None:
                 raise FleetError(f"there is no door called {name!r}; see `facelatch fleet status`")
             group = registry.get(Group, door.group)
             assert group is not None
-            registry.put(replace(door, revoked=True), replace(group, epoch=group.epoch + 1))
-            for request in self.requests():
+            with self._gallery.transaction():
+                self._gallery.revoke(f"door {door.id}")
+                for epoch in range(1, group.epoch + 1):
+                    self._gallery.revoke(f"key {group.id} {epoch}")
+            registry.apply_revocations()
+            for request in self._requests.waiting():
                 if request.door == door.id:
-                    registry.put(replace(request, enrolment=None, state="rejected"))
+                    self._requests.reject(request)
         self.log("door_revoked", name=door.name)
         self.write_users()
         return door
 
     def server_folders(self) -> list[Path]:
-        settings = self._registry.settings
+        settings = self.registry.settings
         return server_folders(Path(settings.folder), len(settings.servers))
 
     def write_users(self) -> None:
         write_users(self.server_folders(), [(door.id, door.group) for door in self._doors()])
 
-    def requests(self) -> list[Request]:
-        return [request for request in self._registry.all(Request) if request.state == "waiting"]
-
     def approve(
-        self, request_id: str, groups: Sequence[str], likeness: "Likeness | None", allow_lookalike: str | None = None
+        self,
+        request_id: str,
+        groups: Sequence[str],
+        likeness: "Likeness | None",
+        allow_lookalike: str | None = None,
+        allow_large: bool = False,
     ) -> Approved:
-        """The groups are the administrator's to give: those that the door asked for count for nothing.
-
-        A door knows only its own group's people, so `likeness` compares the face with everybody's. The face of somebody
-        enrolled is refused, unless `allow_lookalike` gives a reason.
-        """
-        if allow_lookalike is not None:
-            allow_lookalike = clean_text(allow_lookalike, "the reason for an override", MAX_NOTE // 4)
-        self._request(request_id)
-        if likeness:
-            likeness.catch_up(self._gallery)  # the long first read holds no lock
-        with self._registry.writing():
-            request = self._request(request_id)
-            enrolment, door = request.enrolment, self._registry.get(Door, request.door)
-            assert enrolment is not None and door is not None
-            if enrolment.feature_space != self._gallery.feature_space:
-                raise FleetError("the door enrolled this face with another trunk; reject it, and enrol them here")
-            person, note = enrolment.person.replace(groups=tuple(groups), revision=0), f"enrolled at {door.name}"
-            with self._gallery.transaction(actor=self._actor):
-                lookalikes = self._lookalikes(enrolment, likeness) if likeness else []
-                if same := next((other for other, is_duplicate in lookalikes if is_duplicate), None):
-                    if not allow_lookalike:
-                        raise FleetError(
-                            f"this is the face of {same.name} ({same.id}); reject the request, or for twins give "
-                            "--allow-lookalike a reason"
-                        )
-                    note += f"; look-alike allowed: {allow_lookalike}"
-                person = self._gallery.add_person(person, enrolment.templates, note=note)
-            self._registry.put(replace(request, enrolment=None, state="approved"))
-        self._registry.database.empty_log(0)  # it holds a copy of the face
-        return Approved(person, list(dict.fromkeys(other for other, _ in lookalikes)))
+        return self._requests.approve(request_id, groups, likeness, allow_lookalike, allow_large)
 
     def reject(self, request_id: str) -> None:
-        with self._registry.writing():
-            self._registry.put(replace(self._request(request_id), enrolment=None, state="rejected"))
-        self._registry.database.empty_log(0)
+        with self.registry.writing():
+            self._requests.reject(self._requests.find(request_id))
+        self.registry.database.empty_log(0)  # it holds a copy of the face
         self.log("request_rejected", request=request_id)
 
     def log(self, action: str, **details: object) -> None:
         with self._gallery.transaction(actor=self._actor), self._gallery.session(write=True) as session:
             self._gallery.log(session, action, None, details)
 
-    def _lookalikes(self, enrolment: Enrolment, likeness: "Likeness") -> list[tuple[Person, bool]]:
-        """Each with whether it is the same face."""
-        if any(len(template.data) != likeness.map_elements for template in enrolment.templates):
-            raise FleetError("the door sent a face that does not fit this trunk; reject it, and enrol them here")
-        likeness.catch_up(self._gallery)
-        found = filter(None, (likeness.nearest_other(face, enrolment.person.id) for face in enrolment.templates))
-        return [(other, one.is_duplicate) for one in found if (other := self._gallery.person(one.person_id))]
-
     def _doors(self) -> list[Door]:
-        return [door for door in self._registry.all(Door) if not door.revoked]
+        return [door for door in self.registry.all(Door) if not door.revoked]
 
     def _group(self, name: str) -> Group:
         name = clean_text(name, "a door group's name")
-        if group := next((group for group in self._registry.all(Group) if group.name == name), None):
+        if group := next((group for group in self.registry.all(Group) if group.name == name), None):
             return group
         raise FleetError(f"there is no door group called {name!r}; `facelatch fleet group set` makes one")
-
-    def _request(self, request_id: str) -> Request:
-        request = self._registry.get(Request, request_id)
-        if request is None or request.state != "waiting":
-            raise FleetError(f"no request with the id {request_id[:64]!r} is waiting; see `facelatch fleet requests`")
-        return request

@@ -32,7 +32,7 @@ def read_invitation(path: Path) -> Invitation:
 
 
 def join(gallery: Gallery, invitation: Invitation) -> None:
-    """From now on, whoever was enrolled here is a request, and the door admits nobody until a head arrives."""
+    """From now on, whoever was enrolled here is a request, and the door admits nobody until a confirmation arrives."""
     if Registry.exists(gallery.folder):
         raise FleetError(f"{gallery.folder} is a fleet's administration host, and cannot also be one of its doors")
     with AuditLog(gallery) as audit, gallery.session(write=True) as session:

@@ -18,6 +18,7 @@ class Progress(Record, frozen=True, kw_only=True):
     generation: str = ""
     feature_space: str = ""
     schedules: bytes = b""  # their digest
+    groups_with_hours: tuple[str, ...] = ()  # the only groups of people that doors are told of
     version: int = 0  # the highest that may have been sent
     rolled_back: bool = False  # the server holds newer records than this registry made
 

@@ -11,9 +11,10 @@ from msgspec import msgpack
 from msgspec.structs import replace
 
 from edge.fleet import wire
-from edge.fleet.wire import LIVE, Enrolment, Envelope, FleetError, ForgedError, Head, Invitation, Item
+from edge.fleet.wire import LIVE, Confirmation, Enrolment, Envelope, FleetError, ForgedError, Invitation, Item
 from edge.gallery import lease
 from edge.gallery.crypto import Sealer
+from edge.gallery.editor import Editor
 from edge.gallery.lease import ITEM, Lease
 from edge.gallery.records import Person
 from edge.gallery.schedules import Schedule
@@ -30,7 +31,7 @@ class Place(msgspec.Struct, frozen=True, kw_only=True):
     cursor: int = 0
     epoch: int = 0
     group_key: bytes = b""
-    covered: int = 0  # the last head's version: it accounted for every record up to that one
+    covered: int = 0  # the last confirmation's version: it accounted for every record up to that one
     reapply: bool = False  # the gallery was restored or changed trunk, so a version that it knows is applied again
 
 
@@ -64,9 +65,9 @@ class Mirror:
     def holds(self, person_id: str) -> bool:
         return person_id in self._items
 
-    def take_key(self, head: Head) -> None:
-        if head.epoch > self.place.epoch:
-            self._save(replace(self.place, epoch=head.epoch, group_key=head.group_key))
+    def take_key(self, confirmation: Confirmation) -> None:
+        if confirmation.epoch > self.place.epoch:
+            self._save(replace(self.place, epoch=confirmation.epoch, group_key=confirmation.group_key))
             self.needs_key = False
 
     def apply(self, messages: Sequence[tuple[int, str, bytes]]) -> None:
@@ -95,23 +96,26 @@ class Mirror:
         if self._gallery.generation() != self.place.generation or invitation_of(self._gallery) != self.invitation:
             raise FleetError("the gallery was restored, moved to another trunk or joined anew")
 
-    def confirm(self, head: Head) -> bool:
-        """Renew the lease, if the gallery holds exactly the roster that the head describes."""
+    def confirm(self, confirmation: Confirmation) -> bool:
+        """Renew the lease, if the gallery holds exactly the roster that the confirmation describes."""
         self._digest = self._digest or _digest(self._items.values())
         strays = []
-        if self._digest != head.digest:
+        if self._digest != confirmation.digest:
             if self._seen is None:
                 return False
             # The server and the host have both lost records: those that a whole reading did not bring must go.
             strays = [item for item in self._items.values() if item.kind in LIVE and item.id not in self._seen]
-            if _digest(self._items[name] for name in self._seen) != head.digest:
+            if _digest(self._items[name] for name in self._seen) != confirmation.digest:
                 return False
         with self._gallery.mirroring(ACTOR):
             self.check_unchanged()
             for item in strays:
                 self._apply(Item(item.id, "left", max(item.version, self.place.covered) + 1), b"")
-            self._save(replace(self.place, covered=max(self.place.covered, head.version), reapply=False))
-            lease.write(self._gallery, Lease(self.place.generation, head.max_age_s, head.issued_at, head.nonce))
+            self._save(replace(self.place, covered=max(self.place.covered, confirmation.version), reapply=False))
+            lease.write(
+                self._gallery,
+                Lease(self.place.generation, confirmation.max_age_s, confirmation.issued_at, confirmation.nonce),
+            )
         self._seen = None
         return True
 
@@ -163,18 +167,18 @@ class Mirror:
             gallery.put_schedule(Schedule(name=person.schedule, zone="UTC", windows=()))
         usable = enrolment.feature_space == gallery.feature_space
         if (stored := gallery.person(person.id)) is None:
-            gallery.add_person(person, enrolment.templates if usable else ())
+            Editor(gallery).store(person, enrolment.templates if usable else (), new=True)
             return
-        gallery.update_person(person.replace(revision=stored.revision))
         # Re-embedding keeps a template's time, so a door on the old trunk keeps just the faces that are still enrolled.
         identity = attrgetter("id" if usable else "created_at")
-        held, sent = gallery.templates_of(person.id), set(map(identity, enrolment.templates))
+        held = [template for template in gallery.templates_of(person.id) if template.origin == "photo"]
+        sent = set(map(identity, enrolment.templates))
         for template in held:
             if identity(template) not in sent:
                 gallery.remove_template(template.id)
         held_ids = {template.id for template in held}
-        if usable and (new := [template for template in enrolment.templates if template.id not in held_ids]):
-            gallery.add_templates(person.id, new)
+        new = [template for template in enrolment.templates if usable and template.id not in held_ids]
+        Editor(gallery).store(person.replace(revision=stored.revision), new, new=False)
 
     def _settle_card(self, person: Person, version: int) -> Person:
         """A card that has changed hands can arrive before its loss does. The later record has it."""
@@ -188,11 +192,13 @@ class Mirror:
 
     def _put_schedules(self, schedules: list[Schedule]) -> None:
         gallery = self._gallery
+        if schedules:
+            gallery.set_holidays(dict.fromkeys(schedules[0].holidays, "holiday"))
         stored = {schedule.name: replace(schedule, revision=0) for schedule in gallery.schedules()}
         for schedule in (replace(schedule, revision=0) for schedule in schedules):
             if stored.pop(schedule.name, None) != schedule:
                 gallery.put_schedule(schedule)
         for removed in stored.values():
-            gallery.put_schedule(replace(removed, windows=()))
+            gallery.put_schedule(replace(removed, windows=(), groups=()))
             with suppress(ConflictError):  # its last user's change is on its way
                 gallery.remove_schedule(removed.name)

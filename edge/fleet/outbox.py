@@ -29,7 +29,7 @@ class Outbox:
         self._mark = msgpack.decode(audit.gallery.state(STATE) or b"", type=Mark)
         if not self._is_same_log():
             self._save(Mark())
-        self._sent = self._sent_at_last_head = self._mark.taken
+        self._sent = self._sent_at_last_confirmation = self._mark.taken
 
     @staticmethod
     def begin(audit: AuditLog) -> None:
@@ -70,15 +70,15 @@ class Outbox:
             self._sent = batch.upto
 
     def acknowledge(self, taken: int | None) -> None:
-        """The server's word is not enough: what the host has not stored from one head to the next is sent again."""
+        """The server's word is not enough: what the host has not stored between two confirmations is sent again."""
         taken = self._mark.start if taken is None else taken
-        if taken <= self._mark.taken and taken < self._sent_at_last_head:
+        if taken <= self._mark.taken and taken < self._sent_at_last_confirmation:
             self._sent = taken
         if taken != self._mark.taken:
             entry = next(iter(self._audit.page(before=taken + 1, limit=1)), None)
             witness = (entry.seq, entry.event.time) if entry else self._mark.witness
             self._save(replace(self._mark, taken=taken, witness=witness))
-        self._sent = self._sent_at_last_head = max(self._sent, taken)
+        self._sent = self._sent_at_last_confirmation = max(self._sent, taken)
 
     def _is_same_log(self) -> bool:
         """A log that was lost and begun again numbers its entries from 1."""

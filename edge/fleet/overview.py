@@ -1,7 +1,7 @@
 """The fleet as the host last saw it, for `fleet status` and the console."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import cache
 from typing import Literal
 
@@ -9,12 +9,14 @@ import msgspec
 
 from edge.fleet.ledger import Ledger
 from edge.fleet.registry import Door, Group, Pulse, Registry, Request, Sighting
+from edge.fleet.wire import COPY_PROBLEM
+from edge.gallery import schema
 from edge.gallery.records import utc_now
 
 SILENT_S = 180.0  # three reports
 STOPPED_S = 60.0
 
-State = Literal["ok", "invited", "silent", "stale", "other_trunk", "behind", "faulty", "revoked"]
+State = Literal["ok", "invited", "silent", "stale", "other_trunk", "behind", "faulty", "revoking", "revoked"]
 
 
 class DoorStatus(msgspec.Struct, frozen=True, kw_only=True):
@@ -30,6 +32,7 @@ class DoorStatus(msgspec.Struct, frozen=True, kw_only=True):
     bundle: str | None = None
     release: str | None = None
     other_trunk: bool = False
+    admits_until: datetime | None = None  # a revoked door that has not heard so
     problems: dict[str, str] = {}
 
 
@@ -46,6 +49,8 @@ class EnrolmentRequest:  # a dataclass, so that the HTTP API can describe it
 
 
 def host_problem(registry: Registry) -> str | None:
+    if registry.gallery.is_copy:
+        return COPY_PROBLEM
     pulse = registry.get(Pulse)
     if pulse is None or (utc_now() - pulse.at).total_seconds() > STOPPED_S:
         return "nothing is being published: run `facelatch fleet sync` or `facelatch serve` on this host"
@@ -61,16 +66,27 @@ def doors(registry: Registry) -> list[DoorStatus]:
 
     def status(door: Door) -> DoorStatus:
         known = DoorStatus(id=door.id, name=door.name, group=groups.get(door.group, ""), state="invited")
-        if door.revoked or door.id not in sightings:
+        if door.id not in sightings:
             return msgspec.structs.replace(known, state="revoked" if door.revoked else "invited")
         seen_at, report = sightings[door.id].at, sightings[door.id].report
+        if door.revoked:
+            until = sightings[door.id].admits_until or seen_at + timedelta(seconds=max_age_s)
+            if report.revoked or until <= now:
+                return msgspec.structs.replace(known, state="revoked")
+            problem = f"it has not heard that it is revoked, and can admit people until {until:%Y-%m-%d %H:%M} UTC"
+            return msgspec.structs.replace(
+                known, state="revoking", seen_at=seen_at, admits_until=until, problems={"revocation": problem}
+            )
+        problems = dict(report.problems) if report.bundle else {"terminal": "no terminal is running"}
+        if report.gallery_format < schema.FORMAT.version:
+            problems["release"] = "upgrade it: it applies neither groups' hours nor holidays"
         lag = waiting(door.group) + behind(door.group, report.cursor)
         findings: dict[State, object] = {
             "stale": report.confirmed_at and (now - report.confirmed_at).total_seconds() > max_age_s,
             "silent": (now - seen_at).total_seconds() > SILENT_S,
             "other_trunk": report.feature_space != space,
             "behind": lag or report.confirmed_at is None,
-            "faulty": report.problems or report.bundle is None,
+            "faulty": problems,
             "ok": True,
         }
         return msgspec.structs.replace(
@@ -84,7 +100,7 @@ def doors(registry: Registry) -> list[DoorStatus]:
             bundle=report.bundle,
             release=report.release,
             other_trunk=report.feature_space != space,
-            problems=report.problems if report.bundle else {"terminal": "no terminal is running"},
+            problems=problems,
         )
 
     return sorted(map(status, registry.all(Door)), key=lambda door: (door.state == "revoked", door.group, door.name))

@@ -9,6 +9,8 @@ from msgspec import msgpack
 from edge.fleet.ledger import BULK, URGENT, Ledger, Progress
 from edge.fleet.registry import Door, Group, Record, Registry
 from edge.fleet.wire import SCHEDULES
+from edge.gallery.carry_over import BY_RESTORE
+from edge.gallery.editor import Editor
 from edge.gallery.records import Change, Person
 
 BATCH = 500
@@ -96,14 +98,18 @@ class Planner:
             revision, journal = session.header.revision, session.header.journal_sequence
             changes = list(itertools.islice(gallery.changes(progress.revision), BATCH))
             people = [(change, gallery.person(change.person_id)) for change in changes]
-            schedules = hashlib.sha256(msgpack.encode(gallery.schedules())).digest()
+            schedules = hashlib.sha256(msgpack.encode(hours := gallery.schedules(), order="deterministic")).digest()
+        with_hours = tuple(sorted({group for schedule in hours for group in schedule.groups}))
         reached = changes[-1].revision if len(changes) == BATCH else revision
         with self._registry.writing():
             for change, person in people:
                 self._mark(change, person)
             if schedules != progress.schedules:
                 ledger.mark([(group, SCHEDULES) for group in self.groups], URGENT)
-            ledger.advance(revision=reached, journal=journal, schedules=schedules)
+            if not set(with_hours) <= set(progress.groups_with_hours):
+                for group in self.groups:
+                    ledger.mark_group(group)
+            ledger.advance(revision=reached, journal=journal, schedules=schedules, groups_with_hours=with_hours)
         self._revision = reached
         return True
 
@@ -141,6 +147,6 @@ class Planner:
                         continue
                     if row.kind == "erased":
                         gallery.erase(person.id, reason="erased_since_backup")
-                    elif group.takes(person) and row.terms != self._registry.terms(person):
-                        note = "their access was changed after the backup that was restored"
-                        gallery.update_person(person.replace(suspended=True), note=note)
+                    elif group.takes(person) and row.terms != self._registry.terms(person) and not person.suspended:
+                        why = BY_RESTORE + "their access was changed after the backup"
+                        Editor(gallery, note=why).store(person.replace(suspended=True, suspension=why), new=False)

@@ -79,9 +79,9 @@ class Publisher:
         with self._gallery.snapshot():
             if self._gallery.generation() != self._ledger.progress.generation:
                 return True  # restored a moment ago: the planner must see that first
-            revision = self._gallery.revision()
+            revision, with_hours = self._gallery.revision(), self._ledger.progress.groups_with_hours
             for row, version in zip(rows, versions, strict=True):
-                messages.append((row.group, *self._compose(row, version)))
+                messages.append((row.group, *self._compose(row, version, with_hours)))
                 if (size := size + len(messages[-1][2])) > BATCH_BYTES:
                     break
         sending = (self._js.publish(subjects.roster(group), data) for group, _, data in messages)
@@ -99,10 +99,10 @@ class Publisher:
                 raise answer
         return True
 
-    def _compose(self, row: Row, version: int) -> tuple[Item, bytes]:
+    def _compose(self, row: Row, version: int, with_hours: tuple[str, ...]) -> tuple[Item, bytes]:
         group = self._planner.groups[row.group]
         try:
-            kind, body = self._contents(row, group)
+            kind, body = self._contents(row, group, with_hours)
         except DamagedError as error:  # one bad record must not hold up everybody's revocations
             log.error("fleet: %s is withdrawn from the doors: %s", row.id, error)
             kind, body = "left", None
@@ -110,7 +110,7 @@ class Publisher:
         envelope = wire.seal_record(group.epoch, Sealer(self._registry.group_key(group.id, group.epoch)), item, body)
         return item, wire.sign(self._registry.signing_key, envelope, f"roster {group.id}")
 
-    def _contents(self, row: Row, group: Group) -> tuple[Kind, object]:
+    def _contents(self, row: Row, group: Group, with_hours: tuple[str, ...]) -> tuple[Kind, object]:
         if row.id == SCHEDULES:
             return "schedules", self._gallery.schedules()
         if row.kind in ("erased", "revoked"):
@@ -122,7 +122,7 @@ class Publisher:
         if not group.takes(person):
             return "left", None
         templates = [replace(each, crop=None, source_digest=None) for each in self._gallery.templates_of(person.id)]
-        return "person", wire.fitted(Enrolment(_for_doors(person), templates, self._gallery.feature_space))
+        return "person", wire.fitted(Enrolment(_for_doors(person, with_hours), templates, self._gallery.feature_space))
 
     async def _tidy(self) -> bool:
         """One small chore, while nothing is waiting to be published."""
@@ -193,7 +193,8 @@ async def ensure_stream(client: Client, config: StreamConfig, registry: Registry
         return (await js.add_stream(config, allow_direct=True, num_replicas=len(registry.settings.servers))).state
 
 
-def _for_doors(person: Person) -> Person:
+def _for_doors(person: Person, groups_with_hours: tuple[str, ...]) -> Person:
     """Without what no door needs to decide."""
     consent = person.consent and replace(person.consent, reference=None)
-    return person.replace(external_id=None, groups=(), consent=consent)
+    groups = [group for group in person.groups if group in groups_with_hours]
+    return person.replace(external_id=None, groups=groups, consent=consent, suspension=None)

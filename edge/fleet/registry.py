@@ -10,6 +10,7 @@ from typing import Literal, TypeVar
 import msgspec
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from msgspec import msgpack
+from msgspec.structs import replace
 
 from edge.fleet import subjects
 from edge.fleet.certificates import CLIENT, Authority, user_name
@@ -20,6 +21,7 @@ from edge.gallery.records import Person
 from edge.gallery.store import Gallery
 from edge.system.sqlite import Database, Format
 
+_ROOM_FOR_A_CHANGE = 1 << 10
 _TABLES = """
 CREATE TABLE records (kind TEXT NOT NULL, id TEXT NOT NULL, sealed BLOB NOT NULL, PRIMARY KEY (kind, id));
 
@@ -81,6 +83,7 @@ class Sighting(Record, frozen=True, kw_only=True):
 
     at: datetime
     report: Report
+    admits_until: datetime | None = None  # when the last confirmation that it was sent runs out
 
 
 class Request(Record, frozen=True, kw_only=True):
@@ -90,6 +93,7 @@ class Request(Record, frozen=True, kw_only=True):
     at: datetime
     enrolment: Enrolment | None
     state: Literal["waiting", "approved", "rejected"] = "waiting"
+    digest: str = ""  # of the enrolment, until its door has heard the decision
 
 
 class Pulse(Record, frozen=True, kw_only=True):
@@ -142,6 +146,7 @@ class Registry:
     @contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
         with self.database.transaction(write=True) as sql:
+            self.database.make_room(_ROOM_FOR_A_CHANGE)  # a revocation is published even from a full disk
             yield sql
 
     def edits(self) -> int:
@@ -164,6 +169,17 @@ class Registry:
             sql.execute("DELETE FROM records WHERE kind = ? AND id = ?", (type(record).__name__, record.id))
             _count_edit(sql, record)
 
+    def apply_revocations(self) -> None:
+        """Revoke the doors, and replace the keys, that the gallery knows to be revoked. No restore makes it forget."""
+        is_revoked = self.gallery.is_revoked
+        with self.writing():
+            for door in self.all(Door):
+                if not door.revoked and is_revoked(f"door {door.id}"):
+                    self.put(replace(door, revoked=True))
+            for group in self.all(Group):
+                while is_revoked(f"key {group.id} {group.epoch}"):
+                    self.put(group := replace(group, epoch=group.epoch + 1))
+
     def authority(self, purpose: Literal["clients", "routes"]) -> Authority:
         return Authority(derive(self._root, f"authority {purpose}"), f"facelatch {purpose}")
 
@@ -185,7 +201,8 @@ class Registry:
     def terms(self, person: Person) -> bytes:
         withdrawn = bool(person.consent and person.consent.withdrawn_at)
         terms = (person.suspended, withdrawn, person.valid_from, person.valid_until, person.schedule, person.card)
-        return derive(self._root, f"terms {person.id} {msgpack.encode(terms).hex()}")[:8]
+        card_alone = (person.without_face, person.pin_hash) if person.without_face else ()
+        return derive(self._root, f"terms {person.id} {msgpack.encode(terms + card_alone).hex()}")[:8]
 
     def _where(self, kind: type[Kept], clause: str, *values: object) -> list[Kept]:
         with self.database.connection() as sql:

@@ -3,13 +3,16 @@
 import asyncio
 import fcntl
 import logging
+import signal
 from collections.abc import Callable
+from contextlib import suppress
 
-from edge.fleet.companion import Vitals
 from edge.fleet.follower import Follower
 from edge.fleet.host import Host
 from edge.fleet.mirror import invitation_of
 from edge.fleet.registry import Registry
+from edge.fleet.sync_process import Vitals
+from edge.fleet.wire import COPY_PROBLEM, FleetError
 from edge.gallery.store import Gallery
 from edge.system.files import take_owner
 from edge.terminal.audit import AuditLog
@@ -17,8 +20,24 @@ from edge.terminal.audit import AuditLog
 log = logging.getLogger(__name__)
 
 
+def run(gallery: Gallery, vitals: Callable[[], Vitals] = Vitals) -> None:
+    """Until SIGTERM or SIGINT."""
+
+    async def until_stopped() -> None:
+        task = asyncio.ensure_future(sync(gallery, vitals))
+        for stop in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(stop, task.cancel)
+        with suppress(asyncio.CancelledError):
+            await task
+
+    logging.getLogger("asyncio").setLevel(logging.ERROR)  # it warns of nothing whenever a TLS connection ends
+    asyncio.run(until_stopped())
+
+
 async def sync(gallery: Gallery, vitals: Callable[[], Vitals] = Vitals) -> None:
     """Until cancelled. If another process is syncing this gallery, it stands by."""
+    if gallery.is_copy:
+        raise FleetError(COPY_PROBLEM)
     if not (is_host := Registry.exists(gallery.folder)):
         invitation_of(gallery)
     path = gallery.folder / "fleet.lock"

@@ -29,7 +29,7 @@ def request(door: str) -> str:
     return f"fl.request.{door}"
 
 
-def head(door: str) -> str:
+def confirmation(door: str) -> str:
     return f"fl.head.{door}"
 
 
@@ -48,5 +48,5 @@ def sender(subject: str) -> str:
 def door_permissions(door: str, group: str) -> dict[str, list[str]]:
     return {
         "publish": [read(roster_stream(group)), events(door), report(door), request(door)],
-        "subscribe": [news(group), head(door), f"{inbox(door)}.>"],
+        "subscribe": [news(group), confirmation(door), f"{inbox(door)}.>"],
     }

@@ -17,6 +17,11 @@ from edge.terminal.events import Event
 
 MAX_MESSAGE_BYTES = 8 << 20
 MAX_REQUESTS = 100  # enrolments waiting from one door
+COPY_PROBLEM = (
+    "this is a restored copy, which keeps out of the fleet; if the original is gone for good, run "
+    "`facelatch gallery take-over`"
+)
+ERASED = "erased"
 SCHEDULES = "schedules"  # the id of the one record that holds them all
 _SIGNATURE_BYTES = 64
 
@@ -75,6 +80,11 @@ class Enrolment(msgspec.Struct, frozen=True):
     templates: list[Template]
     feature_space: Label
 
+    @property
+    def digest(self) -> str:
+        """Differs after any change to the record or the faces."""
+        return hashlib.sha256(msgpack.encode((self.person, [one.id for one in self.templates]))).hexdigest()[:16]
+
 
 class Envelope(msgspec.Struct, frozen=True, array_like=True):
     epoch: Count
@@ -83,7 +93,7 @@ class Envelope(msgspec.Struct, frozen=True, array_like=True):
 
 
 class Report(msgspec.Struct, frozen=True, kw_only=True):
-    """A door's health, and its request for a head."""
+    """A door's health, and its request for a confirmation."""
 
     nonce: Id
     cursor: Count
@@ -96,9 +106,12 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     release: Label
     bundle: Label | None  # None while no terminal is running
     problems: Annotated[dict[Label, Label], Meta(max_length=50)]
+    revoked: bool = False  # it has heard so, and admits nobody
+    gallery_format: Count = 1
+    request_digests: Annotated[dict[Id, Label], Meta(max_length=MAX_REQUESTS)] = {}  # as they are now, or ERASED
 
 
-class Head(msgspec.Struct, frozen=True, kw_only=True):
+class Confirmation(msgspec.Struct, frozen=True, kw_only=True):
     """The host's answer to one report. It repeats the nonce, so it is fresh whatever either clock says."""
 
     nonce: str
@@ -111,7 +124,7 @@ class Head(msgspec.Struct, frozen=True, kw_only=True):
     digest: bytes | None = None  # of the whole roster; None while the server lacks some of it
     feature_space: str = ""
     events_taken: int | None = None
-    wanted: list[str] = []  # requests that the host has yet to see
+    wanted: list[str] = []  # requests that the host has yet to see as they are now
     settled: list[str] = []  # requests that will not come back in the roster
 
 
@@ -147,6 +160,10 @@ def verify(key: Ed25519PublicKey, signed: bytes, context: str, kind: type[Messag
     return decode(data, kind)
 
 
+def confirmation_context(door: str) -> str:
+    return f"head {door}"  # format 1's word for a confirmation
+
+
 def _signed_part(data: bytes, context: str) -> bytes:
     return f"facelatch fleet 1 {context} ".encode() + hashlib.sha256(data).digest()
 
@@ -158,10 +175,14 @@ class Channel:
         self._sealer = Sealer(secret)
 
     def seal(self, message: object) -> bytes:
-        return self._sealer.seal(msgpack.encode(message), f"fleet 1 {type(message).__name__}")
+        return self._sealer.seal(msgpack.encode(message), _context(type(message)))
 
     def open(self, sealed: bytes, kind: type[Message]) -> Message:
-        return decode(_unseal(self._sealer, sealed, f"fleet 1 {kind.__name__}"), kind)
+        return decode(_unseal(self._sealer, sealed, _context(kind)), kind)
+
+
+def _context(kind: type) -> str:
+    return f"fleet 1 {'Head' if kind is Confirmation else kind.__name__}"  # the format's own names
 
 
 def seal_record(epoch: int, group_key: Sealer, item: Item, body: object) -> Envelope:
@@ -181,10 +202,10 @@ def roster_digest(versions: Iterable[tuple[str, int]]) -> bytes:
 
 
 def fitted(enrolment: Enrolment) -> Enrolment:
-    """With the newest templates that one message can hold: all of them, for maps of up to 80 kB without crops."""
+    """With the newest photos' templates that one message can hold. Learned looks stay at their door."""
     room, kept = MAX_MESSAGE_BYTES - (256 << 10), []
     for template in reversed(enrolment.templates):
-        if (room := room - len(template.data) - len(template.crop or b"")) > 0:
+        if template.origin == "photo" and (room := room - len(template.data) - len(template.crop or b"")) > 0:
             kept.append(template)
     return Enrolment(enrolment.person, kept[::-1], enrolment.feature_space)
 

@@ -6,6 +6,10 @@ from edge.bundle import Bundle
 from edge.gallery.thresholds import DEFAULT_FALSE_ACCEPT_RATE, Thresholds
 from edge.gallery.vault import Vault
 
+TOO_MANY = (
+    "the gallery holds as many people as this bundle can admit by face alone; with one more, the door would ask "
+    "everybody for a card"
+)
 _STATE = "door rules"
 
 

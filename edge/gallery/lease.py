@@ -16,7 +16,7 @@ class Lease(msgspec.Struct, frozen=True):
     generation: str  # of the gallery: a restore voids the lease
     max_age_s: float = WEEK_S
     confirmed_at: datetime | None = None  # by the host's clock
-    nonce: str = ""  # differs from one head to the next
+    nonce: str = ""  # differs from one confirmation to the next
     revoked: bool = False
 
 

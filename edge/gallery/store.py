@@ -6,7 +6,7 @@ from contextlib import suppress
 from datetime import date, datetime, timedelta
 from pathlib import Path
 
-from msgspec.msgpack import encode
+from msgspec.msgpack import decode, encode
 from msgspec.structs import replace
 
 from edge.errors import GalleryError
@@ -20,6 +20,7 @@ from edge.gallery.vault import Owner, Session, UnknownPersonError, wrapper
 from edge.system.files import locked, make_private_folder
 
 LOOK_LIFETIME = timedelta(days=60)
+_ERASED_NAME = "erased name "
 
 
 class ConflictError(GalleryError):
@@ -199,6 +200,10 @@ class Gallery(GalleryReader):
                 raise UnknownPersonError(person_id)
             self._leave_to_host(lease.ITEM + person_id)
             self._revoking(_size_of_templates(session, row[0]))
+            with suppress(DamagedError):
+                if self.is_fleet_host and (person := self.person(person_id)):
+                    for tag in self._name_tags(person):
+                        self.set_state(_ERASED_NAME + tag, encode(utc_now()))
             session.sql.execute("UPDATE keys SET wrapped = ? WHERE slot = ?", (bytes(WRAPPED_KEY_BYTES), row[0]))
             for table in ("templates", "sketches", "state"):
                 session.sql.execute(f"DELETE FROM {table} WHERE slot = ?", row)
@@ -208,6 +213,17 @@ class Gallery(GalleryReader):
             )
             session.mark_deletion()
             self.log(session, "person_erased", person_id, {"reason": reason})
+
+    def erased_namesake(self, person: Person, since: datetime) -> bool:
+        """Whether a fleet's host has since erased somebody with this name, external id or card."""
+        times = filter(None, (self.state(_ERASED_NAME + tag) for tag in self._name_tags(person)))
+        return any(decode(time, type=datetime) >= since for time in times)
+
+    def forget_erased_names(self, before: datetime) -> None:
+        """Their keyed hashes are kept only until the requests that were waiting have been compared with them."""
+        for tag, time in self.states(_ERASED_NAME).items():
+            if decode(time, type=datetime) < before:
+                self.delete_states(_ERASED_NAME + tag)
 
     def due_for_purge(self, now: datetime | None = None) -> list[Person]:
         now = now or utc_now()
@@ -391,6 +407,9 @@ class Gallery(GalleryReader):
         roster = seal(encode(kept + [(template.id, template.pattern) for template in added]), f"roster {owner.id}")
         revision = session.next_revision()
         sql.execute("UPDATE people SET roster = ?, changed = ? WHERE slot = ?", (roster, revision, owner.slot))
+
+    def _name_tags(self, person: Person) -> list[str]:
+        return [tag.hex() for tag in (self._tag("name", person.name), *self.lookup_columns(person)[:2]) if tag]
 
     def _revocation_name(self, person_id: str, template: Template) -> str:
         """By its time and photo, which re-embedding keeps."""

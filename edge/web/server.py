@@ -7,7 +7,7 @@ from contextlib import closing, nullcontext, suppress
 
 import uvicorn
 
-from edge.fleet.companion import Companion
+from edge.fleet.sync_process import SyncProcess
 from edge.web.app import create_app
 from edge.web.door_client import DoorClient
 from edge.web.services import Services
@@ -17,7 +17,7 @@ MAX_CONNECTIONS = 512
 
 
 def serve(settings: ServerSettings, listener: socket.socket, door: DoorClient | None = None) -> None:
-    with closing(Services(settings, door)) as services, nullcontext() if door else Companion(services.gallery):
+    with closing(Services(settings, door)) as services, nullcontext() if door else SyncProcess(services.gallery):
         address = address_of(settings.web, listener)
         print(f"console: {address}", file=sys.stderr)
         if services.accounts.needs_set_up():

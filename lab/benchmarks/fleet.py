@@ -127,7 +127,7 @@ def load(folder, count):
 
 
 def upkeep(folder, _):
-    """What the host spends on events and on heads."""
+    """What the host spends on events and on confirmations."""
     count = 20_000
     with Fleet(folder) as fleet, syncing(fleet.host) as host, AuditLog(fleet.host.gallery) as log:
         (person,), door, server = enrol(fleet, 1), fleet.door("door"), fleet.servers[0].process
@@ -150,16 +150,16 @@ def upkeep(folder, _):
         with timed("idle for 10 s", 10, host=host, server=server):
             time.sleep(10)
 
-        heads, obey = [], follower._Connection._obey
+        confirmations, obey = [], follower._Connection._obey
 
-        async def counted(connection, head):
-            heads.append(head)
-            await obey(connection, head)
+        async def counted(connection, confirmation):
+            confirmations.append(confirmation)
+            await obey(connection, confirmation)
 
         follower._Connection._obey, follower.REPORT_EVERY_S = counted, 0
         with timed("answer 1,000 reports", 1000, host=host, server=server):
             door.start()
-            until(lambda: len(heads) >= 1000, PATIENCE_S)
+            until(lambda: len(confirmations) >= 1000, PATIENCE_S)
 
 
 def failover(folder, _):

@@ -12,10 +12,10 @@ import time
 from contextlib import ExitStack, suppress
 
 from edge.fleet import admin, bus, joining, service, subjects
-from edge.fleet.companion import Vitals
 from edge.fleet.mirror import Mirror
 from edge.fleet.registry import Group, Registry
 from edge.fleet.servers import ROUTE_PORT_OFFSET
+from edge.fleet.sync_process import Vitals
 from edge.gallery.access import AccessCheck
 from edge.gallery.records import Person, Template
 from edge.gallery.store import Gallery
@@ -112,15 +112,16 @@ class Node:
     def obstacle(self, person):
         return AccessCheck(self.gallery).why_barred(Person(id=person.id, name=person.name))
 
-    def contents(self):
+    def contents(self, group=None):
         """All that decides who gets in."""
         with self.gallery.snapshot():
             return {
                 person.id: (
-                    person.replace(revision=0, groups=(), external_id=None),
+                    person.replace(revision=0, groups=(), external_id=None, suspension=None),
                     sorted((each.id, each.data) for each in self.gallery.templates_of(person.id)),
                 )
                 for person in self.gallery.people()
+                if group is None or group.takes(person)
             }
 
     def events(self, **where):

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 from edge.bundle import STARTER
-from edge.fleet.companion import Companion, Vitals
 from edge.fleet.registry import Door, Registry, Request
 from edge.fleet.servers import Address, server_config
+from edge.fleet.sync_process import SyncProcess, Vitals
 from edge.fleet.wire import Enrolment
 from edge.gallery.records import Person, Template, utc_now
 from edge.gallery.store import Gallery
@@ -55,8 +55,8 @@ def test_from_init_to_revocation(facelatch, host, tmp_path):
     with ExitStack() as running:
         running.callback(Server(tmp_path / "servers" / "server-1").kill)
         door = running.enter_context(Gallery.open(tmp_path / "door"))
-        running.enter_context(Companion(host.gallery))
-        running.enter_context(Companion(door, lambda: Vitals("starter", {"camera": "unplugged\x1b[2J"})))
+        running.enter_context(SyncProcess(host.gallery))
+        running.enter_context(SyncProcess(door, lambda: Vitals("starter", {"camera": "unplugged\x1b[2J"})))
         until(lambda: records(at_host("status", "--json"))[0]["state"] == "faulty", 60, 0.2)
         shown = at_host("status")
         assert shown.exit_code == 1
@@ -76,10 +76,10 @@ def test_from_init_to_revocation(facelatch, host, tmp_path):
 
 
 @pytest.mark.usefixtures("new_fleet")
-def test_a_companion_ends_with_its_parent(facelatch, host, tmp_path):
+def test_the_sync_process_ends_with_its_parent(facelatch, host, tmp_path):
     facelatch("fleet", "init", tmp_path / "servers", "--server", f"127.0.0.1:{free_port()}", *host.options)
-    command = [sys.executable, "-c", "from edge.cli import main; main()", "fleet", "sync", "--companion"]
-    with subprocess.Popen([*command, *host.options], stdin=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+    command = [sys.executable, "-m", "edge.fleet", host.folder, host.key_file]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         assert b"no server took the connection" in process.stderr.readline()
         process.stdin.close()
         assert process.wait(30) == 0

@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from edge.fleet import overview
-from edge.fleet.companion import Vitals
+from edge.fleet.sync_process import Vitals
 from edge.gallery.records import Person
 from edge.terminal.audit import AuditLog
 from edge.terminal.events import Event
@@ -58,7 +58,7 @@ def test_the_routes_and_their_roles(fleet):
         assert web.admin.put("/api/fleet/groups", json={"name": "all", "admits": []}).status_code == 422
         assert operator.delete(f"/api/fleet/doors/{front['id']}").status_code == 403
         assert web.admin.delete(f"/api/fleet/doors/{front['id']}").status_code == 204
-        assert viewer.get("/api/fleet").json()["doors"][-1]["state"] == "revoked"
+        until(lambda: viewer.get("/api/fleet").json()["doors"][-1]["state"] == "revoked")
         assert "test administrator" in web.events(reason="door_revoked")[0]["details"]["actor"]
 
 

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from edge.errors import GalleryError
 from edge.fleet import joining, overview, subjects
 from edge.fleet.ledger import Ledger
+from edge.fleet.registry import Group
 from edge.gallery import lease
 from edge.gallery.records import Consent, Person, utc_now
 from edge.gallery.schedules import Schedule, Window
@@ -20,11 +21,11 @@ pytestmark = pytest.mark.fleet
 
 
 def in_step(fleet, *doors):
-    """The doors hold the host's people, and a head from after this moment says so."""
+    """The doors hold the host's people, and a confirmation from after this moment says so."""
     since = utc_now()
     for door in doors:
         until(lambda door=door: (lease.read(door.gallery).confirmed_at or since) > since)
-        assert door.contents() == fleet.host.contents()
+        assert door.contents() == fleet.host.contents(fleet.registry.get(Group, fleet.group.id))
 
 
 def test_a_door_gets_only_its_people_and_only_what_it_needs(fleet):

@@ -95,11 +95,13 @@ def test_a_withheld_revocation_stops_the_lease_from_being_renewed(fleet, monkeyp
     fleet.call(lambda client: client.jetstream().delete_msg(subjects.roster_stream(fleet.group.id), seq))
     held = lease.read(door.gallery)
     fleet.amend(bob, name="Bob")
-    heads = []
+    confirmations = []
     confirm = type(door.mirror).confirm
-    monkeypatch.setattr(type(door.mirror), "confirm", lambda *args: heads.append(confirm(*args)) or heads[-1])
+    monkeypatch.setattr(
+        type(door.mirror), "confirm", lambda *args: confirmations.append(confirm(*args)) or confirmations[-1]
+    )
     door.start()
-    until(lambda: len(heads) >= 3 and "Bob" in door.names())
+    until(lambda: len(confirmations) >= 3 and "Bob" in door.names())
     assert lease.read(door.gallery) == held
 
     monkeypatch.setattr(publisher, "INSPECT_EVERY_S", 0.1)  # the host notices, and sends it again
@@ -124,10 +126,10 @@ def test_a_door_may_use_only_its_own_subjects(fleet, monkeypatch):
                 await asyncio.sleep(0.02)
             return False
 
-        writes = [subjects.roster(fleet.group.id), subjects.events(theirs), subjects.head(ours.user)]
+        writes = [subjects.roster(fleet.group.id), subjects.events(theirs), subjects.confirmation(ours.user)]
         writes += [subjects.read(subjects.roster_stream(other.id)), subjects.read(subjects.EVENT_STREAM)]
         writes += [f"$JS.API.STREAM.PURGE.{stream}", f"$JS.API.CONSUMER.CREATE.{stream}"]
-        reads = [subjects.roster(other.id), subjects.head(theirs), f"{subjects.inbox(theirs)}.>", ">"]
+        reads = [subjects.roster(other.id), subjects.confirmation(theirs), f"{subjects.inbox(theirs)}.>", ">"]
         return [await refused(client.publish, name) for name in writes] + [
             await refused(client.subscribe, name) for name in reads
         ]
@@ -204,6 +206,7 @@ def test_a_restored_host_brings_back_nobody_who_was_revoked(fleet, tmp_path, who
         host.gallery.close()
         shutil.rmtree(host.folder)
         (tmp_path / f"{host.gallery.id}.erased").unlink()
+        host.gallery.key_file.revocation_list.unlink()
     restore(tmp_path / "backup", host.folder, PASSPHRASE, key_file=host.key_file, replace=True)
     if whole_host_lost:
         host.gallery = Gallery.open(host.folder, key_file=host.key_file)
@@ -211,7 +214,7 @@ def test_a_restored_host_brings_back_nobody_who_was_revoked(fleet, tmp_path, who
         assert (host.names(), fleet.epoch()) == (set(names), 1)
     host.start()
     in_step(fleet, door, fleet.door("new").start())
-    assert {person.name for person in door.gallery.people() if not person.suspended} == {"stays"}
+    assert {person.name for person in door.gallery.people() if person.has_access(utc_now())} == {"stays"}
     assert "erased" not in host.names()
     assert (fleet.registry.get(Door, stolen.id).revoked, fleet.epoch()) == (True, 2)
 
@@ -224,7 +227,7 @@ def test_a_client_of_another_fleet_is_refused(fleet):
         asyncio.run(bus.connect(stranger))
 
 
-def test_a_record_from_before_the_head_is_refused_by_a_door_that_never_saw_its_revocation(fleet):
+def test_a_record_from_before_the_confirmation_is_refused_by_a_door_that_never_saw_its_revocation(fleet):
     ada, ledger = fleet.enrol("Ada"), Ledger(fleet.registry)
     fleet.host.start()
     until(lambda: [row.kind for row in ledger.about(ada.id)] == ["person"])
