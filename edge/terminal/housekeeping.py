@@ -6,11 +6,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
 
+from edge.gallery.capacity import declare
 from edge.gallery.lease_watch import LeaseWatch
-from edge.gallery.store import Gallery
 from edge.gallery.timekeeping import TerminalClock
-from edge.terminal.audit import AuditLog
 from edge.terminal.config import TerminalConfig
+from edge.terminal.learning import Learner
 from edge.terminal.pictures import RefusalPictures
 from edge.terminal.policy import Policy
 from edge.terminal.recorder import Recorder
@@ -23,14 +23,14 @@ class Housekeeping:
     def __init__(
         self,
         config: TerminalConfig,
-        gallery: Gallery,
-        audit: AuditLog,
         recorder: Recorder,
         clock: TerminalClock,
         policy: Policy,
         lease: LeaseWatch,
+        learner: Learner,
     ) -> None:
-        self._config, self._gallery, self._audit = config, gallery, audit
+        self._config, self._learner = config, learner
+        self._audit, self._gallery = recorder.audit, recorder.audit.gallery
         self._recorder, self._clock, self._policy, self._lease = recorder, clock, policy, lease
         self._purge_due = 0.0
         self._closing = threading.Event()
@@ -46,6 +46,9 @@ class Housekeeping:
         while True:
             self._chore("upkeep", self._check)
             self._chore("tally", self._lease.keep_count)
+            if self._audit.reserve_left >= 1:  # a full disk's reserve is for grants and revocations
+                self._chore("rules", lambda: declare(self._gallery, self._policy.rules()))
+                self._chore("learning", self._learner.learn)
             if time.monotonic() >= self._purge_due:
                 self._purge_due = time.monotonic() + PURGE_EVERY_S
                 self._chore("purge", lambda: self._gallery.purge_due(self._clock.reached()))

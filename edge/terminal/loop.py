@@ -23,6 +23,7 @@ from edge.terminal.doors.lock import hold_locked
 from edge.terminal.events import Detail, Event
 from edge.terminal.gate import Gate
 from edge.terminal.housekeeping import Housekeeping
+from edge.terminal.learning import Learner
 from edge.terminal.metrics import Metrics, MetricsServer
 from edge.terminal.policy import Policy, open_clock, open_recognizer
 from edge.terminal.recorder import Listener, Recorder
@@ -97,7 +98,8 @@ class Terminal:
             self._gate = resources.enter_context(
                 closing(Gate(config, gallery, recorder, self._clock, self._screen, self.present_card, self.press_keys))
             )
-            self._policy, self._visits = policy, Visits(config, self.recognizer, policy, self._gate, self._faults)
+            self._policy, self.learner = policy, Learner(self.recognizer, self._clock)
+            self._visits = Visits(config, self.recognizer, policy, self._gate, self._faults, self.learner)
             self._card_entry = CardEntry(self.audit, self._gate, self._visits, self._faults, config.visit.card_s)
             self._warm_up()
             if config.camera.live and config.metrics.enabled:
@@ -115,11 +117,9 @@ class Terminal:
         self._recorder.record(Event(type="started", reason=self._gate.mode, details=self._describe()))
         with ExitStack() as ending:
             ending.callback(self._finish)
-            if self._camera.live:  # a replay erases nothing
-                gallery = self.recognizer.gallery
-                chores = Housekeeping(
-                    self.config, gallery, self.audit, self._recorder, self._clock, self._policy, self._gate.access.lease
-                )
+            if self._camera.live:  # a replay erases nothing, and learns nothing
+                lease = self._gate.access.lease
+                chores = Housekeeping(self.config, self._recorder, self._clock, self._policy, lease, self.learner)
                 ending.callback(chores.close)
             ending.callback(self._gate.close)
             self._service.notify("READY=1")

@@ -5,6 +5,7 @@ from functools import lru_cache
 from edge.backends.cores import MAX_DEFAULT_THREADS, usable_cores
 from edge.bundle.patterns import EYES, MOUTH, pattern_of
 from edge.errors import ConfigError
+from edge.gallery.capacity import DoorRules
 from edge.gallery.timekeeping import TerminalClock
 from edge.recognizer import Recognizer
 from edge.system.clock import TimeSource, Trust
@@ -36,12 +37,12 @@ NOSE_TIP, LIPS = pattern_of([4]), pattern_of([7])
 TURNED_DEGREES = 25  # well inside the angles at which a face is not tried at all
 
 
-def cause_of_mismatch(seen: Inspection) -> tuple[str, str]:
-    """The reason to log for a face that matched nobody, and what stood in the way: light, angle, cover or nothing."""
+def cause_of_mismatch(seen: Inspection) -> str:
+    """What stood in the way of a face that matched nobody: light, angle, cover, or else it is simply no match."""
     quality = seen.quality
     if max(abs(quality.yaw), abs(quality.pitch), abs(quality.roll)) > TURNED_DEGREES:
-        return "unknown", "angle"
-    return "unknown", "cover" if seen.face.pattern or seen.face.brow_covered else "no_match"
+        return "angle"
+    return "cover" if seen.face.pattern or seen.face.brow_covered else "no_match"
 
 
 def is_masked(pattern: int) -> bool:
@@ -73,7 +74,7 @@ class Policy:
         self._config, self._recognizer = config, recognizer
         self.independent_attempts = 1 + REPEAT_WORTH * (config.visit.attempts - 1)
         self._largest_gallery = recognizer.thresholds.largest_gallery(self.independent_attempts)
-        self._templates = lru_cache(maxsize=1)(lambda revision: recognizer.gallery.template_count())
+        self._people = lru_cache(maxsize=1)(lambda revision: recognizer.gallery.face_count())
         has_liveness, enabled = bool(recognizer.bundle.manifest.liveness), config.liveness.enabled
         self.checks_liveness = has_liveness if enabled is None else enabled
         self._refuse_unsafe_start()
@@ -82,8 +83,19 @@ class Policy:
         """Asked afresh for each attempt, since the gallery grows while the terminal runs."""
         factors = self._config.access.factors
         if factors == "auto":
-            return self._templates(self._recognizer.gallery.revision()) > self._largest_gallery
+            return self._people(self._recognizer.gallery.revision()) > self._largest_gallery
         return factors == "card_and_face"
+
+    def rules(self) -> DoorRules:
+        """For enrolment, which must not tip this door into asking everybody for a card unawares."""
+        access = self._config.access
+        limited = access.factors == "auto" and not self.needs_card()
+        return DoorRules(
+            false_accept_rate=access.false_accept_rate, attempts=self.independent_attempts, limited=limited
+        )
+
+    def may_learn(self, *, by_card: bool) -> bool:
+        return self._config.access.learn_looks and (by_card or self.checks_liveness)
 
     def problem(self) -> str | None:
         """Why nobody can get in, if that is so."""
@@ -93,7 +105,7 @@ class Policy:
             missing = "card and face needs a card reader: add a [wiegand_reader] section"
             return missing if self._config.doors.has_real_output else None
         return (
-            f"the bundle's calibration supports the face alone up to {self._largest_gallery:,} templates, and the "
+            f"the bundle's calibration supports the face alone up to {self._largest_gallery:,} people, and the "
             "gallery has more: add a [wiegand_reader] for card and face, or raise access.false_accept_rate"
         )
 
@@ -111,11 +123,8 @@ class Policy:
             return "lift_cap"
         if seen.face.pattern & EYES:
             return "uncover_eyes"
-        return (
-            "uncover_face"
-            if seen.face.pattern & (NOSE_TIP | LIPS) and self._config.access.masks != "required"
-            else None
-        )
+        may_unmask = self._config.access.masks != "required"
+        return "uncover_face" if may_unmask and seen.face.pattern & (NOSE_TIP | LIPS) else None
 
     def is_live(self, liveness: float | None) -> bool:
         return not self.checks_liveness or (liveness or 0) >= self._config.liveness.threshold

@@ -24,7 +24,7 @@ class Recorder:
     """Any thread may call it. Holding `mutex` keeps other threads' events out of a sequence."""
 
     def __init__(self, audit: AuditLog, door: DoorSettings, listeners: list[Listener]) -> None:
-        self._audit, self._door, self._listeners = audit, door, listeners
+        self.audit, self._door, self._listeners = audit, door, listeners
         self._unwritten: deque[Event] = deque()
         self._lost = 0
         self.mutex = threading.RLock()
@@ -86,7 +86,7 @@ class Recorder:
 
     def _write(self, event: Event) -> str | None:
         try:
-            self._audit.append(event)
+            self.audit.append(event)
         except (FacelatchError, OSError) as error:
             return str(error)
         return None

@@ -14,6 +14,7 @@ from edge.terminal.evidence import Evidence, Fusion, Likeness, Look
 from edge.terminal.faults import Faults
 from edge.terminal.gate import Candidate, Gate
 from edge.terminal.inspection import Inspection, Inspector
+from edge.terminal.learning import Learner
 from edge.terminal.policy import HINTS, Policy, cause_of_mismatch
 from edge.terminal.tracking import Tracker
 from edge.vision.detection import Detection
@@ -67,10 +68,17 @@ class Visits:
     """One thread drives it. `visit`, `faces`, `visitor`, `inspection` and `prompt` describe the last frame."""
 
     def __init__(
-        self, config: TerminalConfig, recognizer: Recognizer, policy: Policy, gate: Gate, faults: Faults
+        self,
+        config: TerminalConfig,
+        recognizer: Recognizer,
+        policy: Policy,
+        gate: Gate,
+        faults: Faults,
+        learner: Learner,
     ) -> None:
         self._config, self._settings = config, config.visit
         self._recognizer, self._policy, self._gate, self._faults = recognizer, policy, gate, faults
+        self._learner = learner
         self._inspector = Inspector(recognizer, faults, policy.checks_liveness)
         self._tracker, self._likeness = Tracker(config.visit), Likeness(recognizer)
         self._backoff = Backoff(self._likeness, config.visit.backoff_after, config.visit.backoff_s)
@@ -306,6 +314,8 @@ class Visits:
         if refusal is None:
             visit.admitted = person_id
             self._backoff.admitted()
+            if self._policy.may_learn(by_card=candidate.by_card):
+                self._learner.offer(verdict, look, by_card=candidate.by_card)
 
     def _refuse(self, visit: Visit, reason: str | None = None) -> None:
         visit.decided, visit.told_s, self.prompt = True, self._now_s, "idle"
@@ -319,7 +329,7 @@ class Visits:
             self._backoff.refused(visit.claimed, last.look, self._now_s)
             reason = reason or last.refusal
             if reason == "unknown":
-                reason, cause = cause_of_mismatch(last.inspection)
+                cause = cause_of_mismatch(last.inspection)
         if reason:
             self._gate.deny(reason, self._frame_number, seen=last.inspection if last else None, cause=cause)
 

@@ -61,6 +61,23 @@ def test_verify_with_a_head(audit, log, tmp_path):
     assert "is not a head" in audit("verify", "--head", head).stderr
 
 
+@pytest.mark.parametrize("damage", ["UPDATE entries SET door = 'back'", "DELETE FROM entries WHERE seq = 3", "bytes"])
+def test_a_damaged_log_never_replaces_the_last_backup(audit, facelatch, gallery, log, tmp_path, damage):
+    (phrase := tmp_path / "phrase").write_text("a long passphrase")
+    options = "--gallery", gallery.folder, "--passphrase-file", phrase, "--overwrite"
+    assert facelatch("gallery", "backup", tmp_path / "backup", *options).exit_code == 0
+    good = (tmp_path / "backup").read_bytes()
+    log.close()
+    if damage == "bytes":
+        log.path.write_bytes(log.path.read_bytes()[:5000])
+    else:
+        with closing(sqlite3.connect(log.path)) as sql:
+            sql.executescript(damage)
+    refused = facelatch("gallery", "backup", tmp_path / "backup", *options)
+    assert (refused.exit_code, (tmp_path / "backup").read_bytes()) == (2, good)
+    assert "audit log is damaged" in refused.stderr
+
+
 def test_prune_asks_first(audit):
     assert audit("prune", "--keep-days", 0, input="n\n").exit_code == 1
     assert "removed: 0" in audit("prune", "--keep-days", 1, "--yes").stdout

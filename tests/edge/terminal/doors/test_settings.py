@@ -4,8 +4,8 @@ import msgspec
 import pytest
 
 from edge.errors import ConfigError
+from edge.system.secrets import read_secret
 from edge.terminal.doors import DoorError, DoorSettings
-from edge.terminal.doors.settings import read_secret
 
 WIEGAND = "[wiegand]\nd0 = 1\nd1 = 2\n"
 

@@ -23,11 +23,18 @@ EMPTY = np.full((HEIGHT, WIDTH, 3), WALL, np.uint8)
 
 @cache
 def _head(name):
-    """The head and shoulders, with the face in the middle and half as wide as the picture."""
+    """The head and shoulders, with the face in the middle and half as wide as the picture.
+
+    The portrait itself is what gets enrolled, so the door sees it mirrored, leaning, narrower and lit from one side.
+    """
     portrait, bundle = portraits()[name], Bundle()
     face = Analyzer(bundle, open_backend(bundle, "cpu", threads=1)).find_in_photo(portrait)[0]
     side = round(2 * face.box[2])
-    return cv2.getRectSubPix(portrait, (side, side), face.centre.tolist())
+    head = cv2.getRectSubPix(portrait, (side, side), face.centre.tolist())[:, ::-1]
+    pose = cv2.getRotationMatrix2D((side / 2, side / 2), 7, 1.0)
+    pose[0] = 0.92 * pose[0] + (0, 0, 0.04 * side)
+    posed = cv2.warpAffine(head, pose, (side, side), borderMode=cv2.BORDER_REFLECT)
+    return (255 * (posed / 255) ** 1.25 * np.linspace(0.55, 1, side)[:, None]).astype(np.uint8)
 
 
 def scene(name, x=0.5, width=70, wall=WALL, onto=None):
@@ -98,11 +105,12 @@ class Networks:
         load = CpuBackend.load
         monkeypatch.setattr(CpuBackend, "load", lambda backend, stage: _Tap(self, stage, load(backend, stage)))
 
-    def cover(self, pattern):
+    def cover(self, pattern, brow=False):
         """Have the occlusion network report these blocks."""
         covered, geometry = np.zeros((112, 112), np.float32), Bundle().masks.geometry
         for left, top, right, bottom in map(geometry.box, blocks_of(pattern)):
             covered[top:bottom, left:right] = 1
+        covered[:39] = brow
         self.edits["occlusion"] = lambda output: np.tile(covered, (len(output), 1, 1, 1))
 
     def spoil(self, stage):

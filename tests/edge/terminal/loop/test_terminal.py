@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 import time
 from datetime import timedelta
 from http.client import HTTPConnection
@@ -7,13 +9,14 @@ import cv2
 import pytest
 
 from edge.errors import BundleError, ConfigError
+from edge.gallery.capacity import face_limit
 from edge.gallery.pins import hash_pin
 from edge.gallery.records import Person
 from edge.terminal.audit import AuditLog
 from edge.terminal.doors import Card, DoorError
 from edge.terminal.events import Event, utc_now
 from edge.terminal.screen import Message, Screen
-from tests.edge.terminal.loop.doorway import EILEEN, FPS, GRACE, HEIGHT, WIDTH, nobody, stand, until
+from tests.edge.terminal.loop.doorway import EILEEN, FPS, GRACE, HEIGHT, WIDTH, FakeTime, nobody, stand, until
 
 QUICK = {"pause_s": 0.3}
 
@@ -163,6 +166,36 @@ def test_a_live_terminal_purges_people_and_old_entries_and_a_replay_does_not(sit
     site.run(nobody(0.3), live=True, audit={"retention_days": 5})
     with AuditLog(site.gallery) as audit:
         assert (site.gallery.count(), audit.verify().ok, audit.verify().pruned >= 2) == (1, True, True)
+
+
+def test_enrolment_is_told_how_many_people_this_door_can_take(site, bundle):
+    usual = face_limit(site.gallery, bundle)
+    site.run(until(lambda: face_limit(site.gallery, bundle) != usual), live=True, access={"false_accept_rate": 1e-4})
+    assert face_limit(site.gallery, bundle) == pytest.approx(usual / 10, abs=1)
+    site.run(until(lambda: face_limit(site.gallery, bundle) is None), live=True, access={"factors": "face"})
+
+
+def test_a_terminal_that_starts_years_ahead_erases_no_person_and_no_entry(site):
+    site.amend(retain_until=utc_now() + timedelta(days=30))
+    site.run(stand(EILEEN, 1))
+    site.time = FakeTime(synchronised=False, rtc=[time.time() + 2000 * 86_400])
+    site.time.ahead_s = 2000 * 86_400
+    assert site.run(site.visit(), live=True, visit=QUICK) == ["clock_untrusted"]
+    with AuditLog(site.gallery) as audit:
+        assert (site.gallery.count(), audit.verify().pruned) == (1, 0)
+
+
+def test_the_terminals_own_modules_leave_onnx_runtime_to_the_cpu_back_end():
+    """Its import aborts on a board with some cores offline, which must not stop a TensorRT door."""
+    script = """
+import importlib, pkgutil, sys
+for package in ("edge.terminal", "edge.cameras"):
+    for module in pkgutil.walk_packages(importlib.import_module(package).__path__, package + "."):
+        importlib.import_module(module.name)
+import edge.cli.run, edge.cli.door, edge.cli.doctor, edge.cli.audit, edge.cli.report
+sys.exit("onnxruntime" in sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_a_clock_behind_the_log_is_not_trusted(site):

@@ -4,7 +4,7 @@ from datetime import timedelta
 import numpy as np
 import pytest
 
-from edge.bundle.patterns import CLEAR, EYES, MOUTH, NOSE
+from edge.bundle.patterns import CLEAR, EYES, MOUTH, NOSE, pattern_of
 from edge.errors import ConfigError
 from edge.gallery.schedules import Schedule, Window
 from edge.recognizer import Recognizer
@@ -38,6 +38,7 @@ def test_a_person_is_granted_once_as_the_pause_ends(site):
     assert site.run(nobody(2), stand(EILEEN, 6)) == [EILEEN]
     (grant,) = (event for event in site.logged() if event.type == "granted")
     assert (grant.person_id, grant.frame, grant.details["simulated"]) == (site.eileen.id, 2.5 * FPS, True)
+    assert grant.details["score"] < 0.95  # it is not the picture that was enrolled
 
 
 def test_a_drop_out_is_the_same_visit_and_coming_back_is_another(site):
@@ -180,7 +181,7 @@ def test_a_gallery_beyond_the_calibration_needs_a_card(site, monkeypatch):
         "card_required",
         EILEEN,
     ]
-    with pytest.raises(ConfigError, match="up to 1 templates"):
+    with pytest.raises(ConfigError, match="up to 1 people"):
         site.run(live=True)
 
 
@@ -196,6 +197,20 @@ def test_the_last_attempt_waits_for_the_mask_to_come_off(site, networks, searche
     assert site.run(stand(GRACE, 3.5), lambda: networks.cover(CLEAR), stand(GRACE, 0.5)) == ["unknown"]
     assert site.reasons("hint") == ["uncover_face"]
     assert [frame > 3.5 * FPS for frame, _ in searches] == [False, False, True]
+
+
+@pytest.mark.parametrize(
+    ("wearing", "hints", "cause"),
+    [("a cap", ["lift_cap"], "cover"), ("a cap and a mask", ["lift_cap"], "cover"), ("a headscarf", [], "cover")],
+)
+def test_a_cap_is_asked_to_be_lifted_and_a_headscarf_never(site, networks, wearing, hints, cause):
+    if wearing == "a headscarf":  # it reaches the corners of the jaw
+        networks.cover(pattern_of([6]))
+    else:
+        networks.cover(NOSE | MOUTH if "mask" in wearing else CLEAR, brow=True)
+    site.run(stand(GRACE, 6))
+    (refusal,) = (event for event in site.events if event.type == "denied")
+    assert (site.reasons("hint"), refusal.details["cause"]) == (hints, cause)
 
 
 @pytest.mark.parametrize(
