@@ -123,7 +123,7 @@ def reset_admin(accounts: "Accounts", actor: str, name: str) -> None:
 
 @web.command()
 @click.argument("name")
-@click.option("--role", type=click.Choice(["screen", "viewer", "operator", "administrator"]), required=True)
+@click.option("--role", type=click.Choice(["screen", "auditor", "viewer", "operator", "administrator"]), required=True)
 @click.option("--days", type=click.IntRange(1, 3650), help="Until it expires [never].")
 @with_accounts
 def token(accounts: "Accounts", actor: str, name: str, role: "Role", days: int | None) -> None:

@@ -2,21 +2,20 @@
 
 import json
 import os
-import signal
 import socket
 import sys
-import threading
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 
+from edge.system.processes import end_with_parent
+
 
 def main() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the door, which then ends this process
     settings = json.loads(sys.stdin.readline())
     if settings["web"]["low_priority"]:
         _give_way()  # before any thread starts, since each inherits it
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    end_with_parent()
 
     import msgspec
 
@@ -41,12 +40,6 @@ def _give_way() -> None:
         os.sched_setaffinity(0, cores[len(cores) // 2 :])
         with suppress(OSError):  # some containers mount /proc read-only
             Path("/proc/self/oom_score_adj").write_text("500")
-
-
-def _end_with_parent() -> None:
-    while os.read(sys.stdin.fileno(), 1):
-        pass
-    os.kill(os.getpid(), signal.SIGTERM)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from edge.errors import ConfigError
-from edge.gallery.files import replacing
+from edge.system.files import replacing
 from edge.terminal.config import WebSettings
 from edge.terminal.events import utc_now
 

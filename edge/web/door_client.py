@@ -4,7 +4,8 @@ import itertools
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 from typing import Generic, TypeVar
 
@@ -13,7 +14,7 @@ import numpy as np
 
 from edge.cameras.base import Camera, Frame, Image
 from edge.terminal.doors.records import Action, DoorError
-from edge.web.door_link import Answer, Ask, DoorState, Observation, Question
+from edge.web.door_link import Command, DoorState, Observation, Question, Reply, Request
 from edge.web.errors import WebError
 
 PATIENCE_S = 2.0
@@ -22,65 +23,86 @@ FRESH_S = 0.1
 Value = TypeVar("Value")
 
 
+@contextmanager
+def _turn(mutex: threading.Lock) -> Iterator[None]:
+    """A door that froze in the middle of a picture holds one thread, and must not hold all that come after."""
+    if not mutex.acquire(timeout=PATIENCE_S + 1):
+        raise _silence()
+    try:
+        yield
+    finally:
+        mutex.release()
+
+
+def _silence() -> WebError:
+    return WebError(503, "the terminal does not answer", retry_s=1)
+
+
 class Cached(Generic[Value]):
-    """A value that is made at most once in `fresh_s`, and shared. A failure is shared too."""
+    """A value that is made at most once in `fresh_s`, and shared. A failure is shared too, for a moment."""
 
     def __init__(self, make: Callable[[], Value], fresh_s: float = FRESH_S) -> None:
         self._make, self._fresh_s, self._mutex = make, fresh_s, threading.Lock()
-        self._made_at = -math.inf
+        self._fresh_until = -math.inf
         self._result: Value | WebError
 
     def get(self) -> Value:
-        with self._mutex:
-            if time.monotonic() - self._made_at >= self._fresh_s:
+        with _turn(self._mutex):
+            if time.monotonic() >= self._fresh_until:
                 try:
-                    self._result = self._make()
+                    self._result, self._fresh_until = self._make(), time.monotonic() + self._fresh_s
                 except WebError as error:
-                    self._result = error
-                self._made_at = time.monotonic()
+                    self._result, self._fresh_until = error, time.monotonic() + FRESH_S
             if isinstance(self._result, WebError):
                 raise self._result.with_traceback(None)
             return self._result
 
     def forget(self) -> None:
-        self._made_at = -math.inf
+        self._fresh_until = -math.inf
 
 
-class _Line:
+class _Channel:
     def __init__(self, connection: Connection) -> None:
         self._connection, self._numbers, self._mutex = connection, itertools.count(), threading.Lock()
 
-    def ask(self, what: Question | Action, actor: str = "") -> tuple[Answer, bytes]:
-        ask = Ask(next(self._numbers), what, time.monotonic() + PATIENCE_S, actor)
-        with self._mutex:
-            try:
-                self._connection.send_bytes(msgspec.msgpack.encode(ask))
-                while self._connection.poll(max(ask.expires_at + 0.5 - time.monotonic(), 0)):
-                    answer = msgspec.msgpack.decode(self._connection.recv_bytes(), type=Answer)
-                    pixels = self._connection.recv_bytes() if answer.observation else b""
-                    if answer.number != ask.number:  # to an ask that was given up
-                        continue
-                    if answer.refusal:
-                        raise DoorError(answer.refusal)
-                    return answer, pixels
-            except (EOFError, OSError):
-                pass
-        raise WebError(503, "the door does not answer", retry_s=1)
+    def ask(self, what: Question | Command, expires_at: float = math.inf, actor: str = "") -> tuple[Reply, bytes]:
+        request, give_up_at = Request(next(self._numbers), what, expires_at, actor), time.monotonic() + PATIENCE_S + 0.5
+        with _turn(self._mutex), suppress(EOFError, OSError):
+            self._connection.send_bytes(msgspec.msgpack.encode(request))
+            while self._connection.poll(max(give_up_at - time.monotonic(), 0)):
+                reply = msgspec.msgpack.decode(self._connection.recv_bytes(), type=Reply)
+                pixels = self._connection.recv_bytes() if reply.observation else b""
+                if reply.number != request.number:  # to a request that was given up
+                    continue
+                if reply.refusal:
+                    raise DoorError(reply.refusal)
+                return reply, pixels
+        raise _silence()
 
 
 class DoorClient:
-    """Commands have a line of their own, so that a lockdown never queues behind pictures."""
+    """Commands have a channel of their own, so that a lockdown never queues behind pictures."""
 
     def __init__(self, questions: Connection, commands: Connection) -> None:
-        self._questions, self._commands = _Line(questions), _Line(commands)
+        self._questions, self._commands = _Channel(questions), _Channel(commands)
         self.state = Cached(self._state)
         self.observation = Cached(self._observation)
 
-    def command(self, action: Action, actor: str) -> DoorState:
-        state = self._commands.ask(action, actor)[0].state
-        assert state is not None
+    def command(self, action: Action, actor: str, expires_at: float = math.inf) -> DoorState:
+        """One that loosens the door takes effect before `expires_at` and while we wait for it, or never."""
+        try:
+            reply, _ = self._commands.ask(action, min(expires_at, time.monotonic() + PATIENCE_S), actor)
+        except WebError as error:
+            fate = "check its mode when it is back" if action in ("lockdown", "normal") else "the command has expired"
+            raise WebError(503, f"{error}; {fate}") from None
+        assert reply.state is not None
         self.state.forget()
-        return state
+        return reply.state
+
+    def enrolling(self, seconds: float, actor: str) -> None:
+        """The door decides on no face for this long, and its screen says why."""
+        self._commands.ask("enrolling", time.monotonic() + seconds, actor)
+        self.state.forget()
 
     def timings(self) -> dict[str, dict[str, float]]:
         return self._questions.ask("timings")[0].timings
@@ -91,10 +113,10 @@ class DoorClient:
         return state
 
     def _observation(self) -> tuple[Observation, Image] | None:
-        answer, pixels = self._questions.ask("observation")
-        if (observation := answer.observation) is None:
+        reply, pixels = self._questions.ask("observation")
+        if (seen := reply.observation) is None:
             return None
-        return observation, np.frombuffer(pixels, np.uint8).reshape(observation.height, observation.width, 3)
+        return seen, np.frombuffer(pixels, np.uint8).reshape(seen.height, seen.width, 3)
 
 
 class DoorCamera(Camera):

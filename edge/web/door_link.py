@@ -15,7 +15,7 @@ import numpy as np
 
 from edge.errors import FacelatchError
 from edge.gallery.thresholds import Verdict
-from edge.terminal.doors.records import Action, DoorError, Status
+from edge.terminal.doors.records import Action, Status
 from edge.terminal.screen import Message
 from edge.vision.quality import Quality
 
@@ -23,13 +23,14 @@ if TYPE_CHECKING:
     from edge.terminal.loop import Snapshot, Terminal
 
 Question = Literal["state", "timings", "observation"]
+Command = Action | Literal["enrolling"]
 
 log = logging.getLogger(__name__)
 
 
-class Ask(msgspec.Struct):
+class Request(msgspec.Struct):
     number: int
-    what: Question | Action
+    what: Question | Command
     expires_at: float  # time.monotonic, which processes share
     actor: str = ""
 
@@ -41,6 +42,7 @@ class DoorState:
     panel_decides: bool
     status: Status
     screen: Message
+    out_of_service: str  # the screen's words for when the door does not answer
     health: dict[str, str | None]
 
 
@@ -66,7 +68,7 @@ class Observation:
     verdict: Verdict | None
 
 
-class Answer(msgspec.Struct):
+class Reply(msgspec.Struct):
     number: int
     refusal: str | None = None
     state: DoorState | None = None
@@ -80,36 +82,49 @@ _encode = msgspec.msgpack.Encoder(enc_hook=lambda scalar: scalar.item()).encode 
 def answer_until_closed(connection: Connection, terminal: "Terminal") -> None:
     with connection, suppress(EOFError, OSError):
         while True:
-            ask = msgspec.msgpack.decode(connection.recv_bytes(), type=Ask)
-            snapshot = terminal.snapshot() if ask.what == "observation" else None
+            request = msgspec.msgpack.decode(connection.recv_bytes(), type=Request)
+            snapshot = terminal.snapshot() if request.what == "observation" else None
             try:
-                answer = _answer(ask, terminal, snapshot)
+                reply = _answer(request, terminal, snapshot)
             except Exception as error:  # the link must outlast one failure
                 if not isinstance(error, FacelatchError):
                     log.exception("cannot answer the web server")
-                answer = Answer(ask.number, refusal=str(error) or type(error).__name__)
-            connection.send_bytes(_encode(answer))
-            if snapshot and answer.observation:
+                reply = Reply(request.number, refusal=str(error) or type(error).__name__)
+            connection.send_bytes(_encode(reply))
+            if snapshot and reply.observation:
                 connection.send_bytes(np.ravel(snapshot.frame.image).data)
 
 
-def _answer(ask: Ask, terminal: "Terminal", snapshot: "Snapshot | None") -> Answer:
-    if ask.what == "observation":
-        return Answer(ask.number, observation=_observation(terminal, snapshot) if snapshot else None)
-    if ask.what == "timings":
-        return Answer(ask.number, timings=terminal.metrics.latencies())
-    if ask.what != "state":
-        if ask.what != "lockdown" and time.monotonic() > ask.expires_at:  # its sender has been told that it failed
-            raise DoorError("the command came too late")
-        if ask.what == "unlock":
-            terminal.unlock(ask.actor, ask.expires_at)
-        elif ask.what == "end_lockdown" or (ask.what == "normal" and terminal.status().mode == "lockdown"):
-            terminal.end_lockdown(ask.actor, ask.expires_at)
-        else:
-            terminal.set_mode(ask.what, ask.actor, ask.expires_at)
-    doors = terminal.config.doors
-    facts = (doors.name, not doors.has_real_output, doors.panel is not None)
-    return Answer(ask.number, state=DoorState(*facts, terminal.status(), terminal.screen(), terminal.health()))
+def _answer(request: Request, terminal: "Terminal", snapshot: "Snapshot | None") -> Reply:
+    match request.what:
+        case "observation":
+            return Reply(request.number, observation=_observation(terminal, snapshot) if snapshot else None)
+        case "timings":
+            return Reply(request.number, timings=terminal.metrics.latencies())
+        case "state":
+            pass
+        case "enrolling":
+            terminal.enrolling(request.expires_at - time.monotonic(), request.actor)
+        case "unlock":
+            terminal.unlock(request.actor, request.expires_at)
+        case "end_lockdown":
+            terminal.end_lockdown(request.actor, request.expires_at)
+        case mode:
+            terminal.set_mode(mode, request.actor, request.expires_at)
+    return Reply(request.number, state=_state(terminal))
+
+
+def _state(terminal: "Terminal") -> DoorState:
+    config = terminal.config
+    return DoorState(
+        name=config.name,
+        simulated=not config.doors.has_real_output,
+        panel_decides=config.doors.panel is not None,
+        status=terminal.status(),
+        screen=terminal.screen(),
+        out_of_service=config.screen_texts["out_of_service"],
+        health=terminal.health(),
+    )
 
 
 def _observation(terminal: "Terminal", snapshot: "Snapshot") -> Observation:

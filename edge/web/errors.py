@@ -4,8 +4,8 @@ from edge.errors import FacelatchError
 
 
 class WebError(FacelatchError):
-    def __init__(self, status: int, message: str, *, retry_s: int | None = None) -> None:
-        super().__init__(message)
+    def __init__(self, status: int, message: str, *, field: str | None = None, retry_s: int | None = None) -> None:
+        super().__init__(message, field=field)
         self.status, self.retry_s = status, retry_s
 
 
@@ -16,7 +16,12 @@ _OPTIONS = {
     "--allow-lookalike": "“allow look-alike”",
     "--update": "the option “update”",
     "--flat": "the option “flat”",
-    "--date-order": "the date order",
+    "pass --date-order dmy or mdy": "set the date order",
+    "pass --date-order": "set the date order",
+    "pass --trust-names": "use the option “trust names”",
+    "; if it may, pass --allow-large": "",
+    "pass --allow-large": "use the option “allow large”",
+    "pass --ignore-column for one": "remove one",
     "--consent-given": "“consent given”",
     "pass --column 'HEADING=name'": "say which column holds the name",
     "; see `facelatch gallery schedule`": "",

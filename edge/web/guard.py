@@ -3,12 +3,12 @@
 import asyncio
 import hmac
 from collections import Counter
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Depends, HTTPException, Request, Response
+from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from fastapi.routing import APIRoute
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 from starlette.types import Message, Receive
 
 from edge.web.accounts import RANKS, Caller, Role
@@ -22,16 +22,17 @@ JSON_BYTES = 128 << 10
 PHOTO_BYTES = 40_000_000
 SILENCE_S = 20.0  # within a body
 
-Pool = Literal["public", "general", "door", "screen", "faces", "passwords", "uploads", "streams", "bulk"]
+Pool = Literal["public", "general", "door", "live", "screen", "faces", "passwords", "uploads", "streams", "bulk"]
 # Requests in progress or waiting. Each kind has its own, so that a flood of one leaves room for a lockdown.
 POOL_SIZES: dict[Pool, int] = {
     "public": 16,
     "general": 32,
     "door": 8,
+    "live": 32,
     "screen": 16,
     "faces": 4,
     "passwords": 4,
-    "uploads": 8,
+    "uploads": 4,
     "streams": 32,
     "bulk": 2,
 }
@@ -39,6 +40,10 @@ POOL_SIZES: dict[Pool, int] = {
 
 class Problem(BaseModel):
     detail: str
+    fields: dict[str, str] = Field({}, description="What is wrong with each field, where that is known.")
+    needs_confirming: bool = Field(
+        False, description="Nothing was changed. Repeat it with `?confirm=true` to go ahead."
+    )
 
 
 class Body(BaseModel):
@@ -47,10 +52,13 @@ class Body(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
 
-def needs(role: Role | Literal["anyone"], pool: Pool = "general", max_bytes: int = JSON_BYTES) -> dict[str, Any]:
+def needs(
+    role: Role | Literal["anyone"], pool: Pool = "general", max_bytes: int = JSON_BYTES, *, auditor: bool = False
+) -> dict[str, Any]:
     """For a route's `openapi_extra`: the description publishes the very rules that are enforced."""
-    security: list[dict[str, list[str]]] = [] if role == "anyone" else [{"token": []}, {"session": []}]
-    return {"x-role": role, "x-pool": pool, "x-max-bytes": max_bytes, "security": security}
+    roles = [] if role == "anyone" else [*RANKS[RANKS.index(role) :], *(["auditor"] if auditor else [])]
+    security: list[dict[str, list[str]]] = [{"token": []}, {"session": []}] if roles else []
+    return {"x-role": role, "x-roles": roles, "x-pool": pool, "x-max-bytes": max_bytes, "security": security}
 
 
 def guarded_router(tag: str, prefix: str = "/api") -> APIRouter:
@@ -66,11 +74,11 @@ class GuardedRoute(APIRoute):
         handle, rules = super().get_route_handler(), self.openapi_extra or {}
         if "x-role" not in rules:
             raise TypeError(f"{self.path} does not say who may call it; pass openapi_extra=needs(...)")
-        role, pool, max_bytes = rules["x-role"], rules["x-pool"], rules["x-max-bytes"]
+        roles, pool, max_bytes = rules["x-roles"], rules["x-pool"], rules["x-max-bytes"]
 
         async def guarded(request: Request) -> Response:
-            if role != "anyone":
-                request.state.caller = authorise(request, role)
+            if roles:
+                request.state.caller = authorise(request, roles)
             if int(request.headers.get("content-length", 0)) > max_bytes:
                 raise _too_large(max_bytes)
             request = Request(request.scope, _limited(request.receive, max_bytes))
@@ -82,7 +90,7 @@ class GuardedRoute(APIRoute):
         return guarded
 
 
-def authorise(request: Request, role: Role) -> Caller:
+def authenticate(request: Request) -> Caller:
     accounts = request.app.state.services.accounts
     scheme, _, secret = request.headers.get("authorization", "").partition(" ")
     if scheme.lower() == "bearer":
@@ -91,12 +99,17 @@ def authorise(request: Request, role: Role) -> Caller:
         caller = accounts.by_session(request.cookies[COOKIE]) if COOKIE in request.cookies else None
     if caller is None:
         raise WebError(401, "log in, or send an API token")
+    return caller
+
+
+def authorise(request: Request, roles: Sequence[Role]) -> Caller:
+    caller, accounts = authenticate(request), request.app.state.services.accounts
     if caller.session and request.method not in SAFE_METHODS:
         sent = request.headers.get(CSRF_HEADER, "").encode()
         if not hmac.compare_digest(sent, accounts.csrf_token(caller.session).encode()):
             raise WebError(403, f"the {CSRF_HEADER} header is missing or wrong; reload the page")
-    if RANKS[caller.role] < RANKS[role]:
-        raise WebError(403, f"this needs the role {role}, and yours is {caller.role}")
+    if caller.role not in roles:
+        raise WebError(403, f"this needs the role {roles[0]}, and yours is {caller.role}")
     return caller
 
 
@@ -140,3 +153,4 @@ async def _caller(request: Request) -> Caller:
 
 TheServices = Annotated[Services, Depends(_services)]
 TheCaller = Annotated[Caller, Depends(_caller)]
+Confirm = Annotated[bool, Query(description="Go ahead with a change that was refused as `needs_confirming`.")]

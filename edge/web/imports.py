@@ -1,30 +1,32 @@
-"""Bulk imports: files are uploaded to a private folder, tried in a dry run, and then enrolled from there."""
+"""Bulk imports: files are uploaded, tried in a dry run, and then enrolled as they were tried."""
 
 import logging
-import shutil
+import re
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import replace
-from pathlib import Path, PurePosixPath
-from typing import BinaryIO, Literal
+from dataclasses import dataclass, field, replace
+from typing import Literal
 from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from edge.enrolment import Applicant, Enroller, Outcome, Rules, read_folders, read_roster
-from edge.errors import FacelatchError
+from edge.enrolment import Enroller, Outcome, Rules, read_folders, read_roster
+from edge.enrolment.records import UnknownColumnError, UnknownStatusError
+from edge.enrolment.staff_list import Layout
+from edge.enrolment.sync import Sync
+from edge.errors import ConfirmationError, FacelatchError
 from edge.gallery.records import new_id
+from edge.gallery.store import Gallery
 from edge.web.errors import WebError, without_options
+from edge.web.uploads import Upload
 from edge.web.workspace import Workspace
 
 MAX_IMPORTS = 8
-MAX_FILES = 300_000
-MAX_DEPTH = 12
+MAX_STATUSES = 30  # asked about at once
 IDLE_S = 3600.0
 
-Stage = Literal["uploading", "running", "tried", "done", "failed"]
+Stage = Literal["uploading", "running", "tried", "done", "failed", "discarded"]
 
 log = logging.getLogger(__name__)
 
@@ -33,68 +35,84 @@ class ImportOptions(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     dry_run: bool = Field(description="Report what would happen, and write nothing.")
-    roster: str | None = Field(None, description="The path of an uploaded CSV file. Without it, a folder is a person.")
+    roster: str | None = Field(
+        None, description="The path of a CSV file or workbook. Without it, a folder is a person."
+    )
+    sync: bool = Field(False, description="Follow the list: suspend leavers, and whoever is missing from it.")
     flat: bool = Field(False, description="Each photo outside a folder is a person, named by the file.")
-    update: bool = Field(False, description="Write the CSV's names and details over those in the gallery.")
+    update: bool = Field(False, description="Write the list's names and details over those in the gallery.")
     allow_removed: bool = Field(False, description="Enrol again people and photos that were removed.")
+    allow_large: bool = Field(False, description="Go past the number of people whom a door admits by face alone.")
+    trust_names: bool = Field(False, description="Take a row for the one person of its name, without an id or a face.")
     encoding: Literal["utf-8", "utf-16", "cp1250", "cp1251", "cp1252", "gb18030", "shift_jis"] = "utf-8"
     date_order: Literal["dmy", "mdy"] | None = None
-    time_zone: str | None = Field(None, description="Of the CSV's dates, such as Europe/Madrid [the terminal's].")
-    columns: dict[str, str] = Field({}, description="The field that each unusual heading holds.")
+    time_zone: str | None = Field(None, description="Of the list's dates, such as Europe/Madrid [the terminal's].")
+    columns: dict[str, str] = Field({}, description="The field that each unusual heading holds, or `ignore`.")
+    statuses: dict[str, bool] = Field({}, description="Whether each unusual status is an active one.")
+
+
+@dataclass
+class Run:
+    """What one run has found so far."""
+
+    options: ImportOptions | None = None
+    total: int = 0
+    outcomes: list[Outcome] = field(default_factory=list)
+    ignored_columns: list[str] = field(default_factory=list)
+    unknown_columns: list[str] = field(default_factory=list)
+    unknown_statuses: list[str] = field(default_factory=list)
+    question: str | None = None
+    error: str | None = None
 
 
 class Import:
-    def __init__(self, workspace: Workspace) -> None:
-        self.id, self._workspace, self._folder = new_id(), workspace, workspace.new_folder()
+    def __init__(self, workspace: Workspace, gallery: Gallery) -> None:
+        self.id, self._workspace, self._gallery = new_id(), workspace, gallery
+        self.upload, self.run = Upload(workspace.new_folder()), Run()
         self.stage: Stage = "uploading"
-        self.options: ImportOptions | None = None  # of the latest run
-        self.files = self.total = 0
-        self.outcomes: list[Outcome] = []
-        self.ignored_columns: list[str] = []
-        self.error: str | None = None
         self.touched_at = time.monotonic()
-        self._uploads = 0
+        self._opened_at_revision, self._had_dry_run = gallery.revision(), False
         self._mutex, self._cancelled = threading.Lock(), threading.Event()
         self._thread: threading.Thread | None = None
 
-    @contextmanager
-    def receiving(self, name: str, size: int) -> Iterator[BinaryIO]:
-        """A file that is kept only if it arrives whole."""
-        path = self._path(name)
-        self._workspace.check_room(size)
+    def add(self, path: str, content: bytes) -> None:
+        self._workspace.check_room(len(content))
         with self._mutex:
             self._check_open()
-            if self.files >= MAX_FILES:
-                raise WebError(413, f"an import holds at most {MAX_FILES:,} files; split it")
-            try:
-                path.parent.mkdir(parents=True, exist_ok=True)
-                is_new, file = not path.exists(), path.open("wb")
-            except (FileExistsError, IsADirectoryError, NotADirectoryError):
-                raise WebError(409, "one name was uploaded both as a file and as a folder") from None
-            self._uploads, self.files, self.stage = self._uploads + 1, self.files + is_new, "uploading"
-        whole = False
-        try:
-            with file:
-                yield file
-            whole = True
-        finally:
-            with self._mutex:
-                self._uploads, self.files = self._uploads - 1, self.files - (not whole)
-                if not whole:
-                    path.unlink(missing_ok=True)
+            self.upload.add(path, content)
+            self.stage = "uploading"
 
-    def start(self, enroller: Callable[[], Enroller], options: ImportOptions, actor: str) -> None:
+    def start(self, enroller: Callable[[], Enroller], options: ImportOptions, actor: str, confirmed: bool) -> None:
         if options.time_zone and options.time_zone not in available_timezones():
-            raise WebError(422, "the time zone is not one such as Europe/Madrid or UTC")
-        if options.roster is not None and not self._path(options.roster).is_file():
-            raise WebError(422, "the roster is not among the uploaded files")
+            raise WebError(422, "the time zone is not one such as Europe/Madrid or UTC", field="time_zone")
+        if options.roster is not None and not (self.upload.root / options.roster).is_file():
+            raise WebError(422, "the staff list is not among the uploaded files", field="roster")
+        if options.sync and options.roster is None:
+            raise WebError(422, "only a staff list can be followed: upload a CSV file or a workbook", field="sync")
         with self._mutex:
             self._check_open()
-            if self._uploads:
-                raise WebError(409, "files are still being uploaded")
-            self.stage, self.options, self.outcomes, self.total, self.error = "running", options, [], 0, None
-            self._thread = threading.Thread(target=self._run, args=(enroller, options, actor), name="import")
+            if not options.dry_run:
+                self._check_tried(options, confirmed)
+            self._had_dry_run |= options.dry_run
+            arguments = (enroller, options, actor, confirmed, self.run.question)
+            self.stage, self.run = "running", Run(options)
+            self._thread = threading.Thread(target=self._run, args=arguments, name="import")
             self._thread.start()
+
+    def forget_erased(self) -> None:
+        """Nothing can tell whose a photo is once its person is gone, so any erasure ends an import that waits.
+
+        A real run goes on: it refuses those who were erased, and deletes its files when it ends.
+        """
+        erased, options = self._gallery.erased_since(self._opened_at_revision), self.run.options
+        if not erased or self.stage == "discarded" or (self.stage == "running" and options and not options.dry_run):
+            return
+        if self.stage == "done":
+            self.run.outcomes = [one for one in self.run.outcomes if not _mentions(one, erased)]
+        else:
+            self.close()
+            self.stage = "discarded"
+            self.run = Run(error="somebody was erased, and this upload might have held them; upload it again")
 
     def close(self) -> None:
         """People who are in the gallery by now stay there."""
@@ -102,80 +120,93 @@ class Import:
         if self._thread:
             self._thread.join()
         with self._mutex:
-            shutil.rmtree(self._folder, ignore_errors=True)
+            self.upload.clear()
 
     def _check_open(self) -> None:
         if self.stage in ("running", "done") or self._cancelled.is_set():
             raise WebError(409, f"this import is {'running' if self.stage == 'running' else 'over'}")
 
-    def _path(self, name: str) -> Path:
-        parts = PurePosixPath(name.replace("\\", "/")).parts
-        fits = 0 < len(parts) <= MAX_DEPTH and all(len(part.encode(errors="replace")) <= 255 for part in parts)
-        if (
-            not fits
-            or parts[0].startswith("/")
-            or ".." in parts
-            or any(c == "\0" or "\ud800" <= c <= "\udfff" for c in name)
-        ):
-            raise WebError(422, f"a file's path is relative, with no “..”, and at most {MAX_DEPTH} names of 255 bytes")
-        return self._folder.joinpath(*parts)
+    def _check_tried(self, options: ImportOptions, confirmed: bool) -> None:
+        as_tried = self.stage == "tried" and self.run.options == options.model_copy(update={"dry_run": True})
+        if self._had_dry_run and not as_tried:
+            raise WebError(409, "these files and options are not those of the last dry run; try them first")
+        if self.run.question and not confirmed:
+            raise ConfirmationError(self.run.question)
 
-    def _run(self, enroller: Callable[[], Enroller], options: ImportOptions, actor: str) -> None:
-        rules = Rules(update=options.update, allow_removed=options.allow_removed)
+    def _run(
+        self, enroller: Callable[[], Enroller], options: ImportOptions, actor: str, confirmed: bool, asked: str | None
+    ) -> None:
+        run = self.run
         stage: Stage = "failed"
         try:
-            applicants = self._read(options)
-            self.total = len(applicants)
-            for outcome in enroller().enrol_all(applicants, rules, dry_run=options.dry_run, actor=actor):
-                self.outcomes.append(reworded(outcome, self._plain))
+            for outcome in self._outcomes(enroller(), options, actor, confirmed, asked):
+                run.outcomes.append(reworded(outcome))
                 if self._cancelled.is_set():
                     return
             if not options.dry_run:
-                shutil.rmtree(self._folder)  # photos are kept no longer than they are needed
+                self.upload.clear()  # photos are kept no longer than they are needed
             stage = "tried" if options.dry_run else "done"
+        except UnknownColumnError as error:
+            run.unknown_columns = error.headings
+            run.error = f"say what these columns hold, since they may restrict access: {', '.join(error.headings)}"
+        except UnknownStatusError as error:
+            run.unknown_statuses = error.statuses[:MAX_STATUSES]
+            run.error = f"say which of these statuses are active: {', '.join(run.unknown_statuses)}"
         except (FacelatchError, OSError) as error:
-            self.error = self._plain(str(error))
+            run.error = without_options(str(error))
         except Exception:
             log.exception("unexpected error in an import")
-            self.error = "an unexpected error; the server's log has the details"
+            run.error = "an unexpected error; the server's log has the details"
         finally:
             self.touched_at, self.stage = time.monotonic(), stage
 
-    def _read(self, options: ImportOptions) -> list[Applicant]:
-        self.ignored_columns = []
-        if options.roster is None:
-            return read_folders(self._folder, flat=options.flat)
-        roster = read_roster(
-            self._path(options.roster),
-            encoding=options.encoding,
-            date_order=options.date_order,
-            zone=ZoneInfo(options.time_zone) if options.time_zone else None,
-            columns=options.columns,
-            confined=True,
-        )
-        self.ignored_columns = roster.ignored_columns
-        return roster.applicants
-
-    def _plain(self, text: str) -> str:
-        return without_options(text.replace(f"{self._folder}/", "").replace(str(self._folder), "the upload"))
+    def _outcomes(
+        self, enroller: Enroller, options: ImportOptions, actor: str, confirmed: bool, asked: str | None
+    ) -> Iterator[Outcome]:
+        run, root = self.run, self.upload.root
+        rules = Rules(**options.model_dump(include={"update", "allow_removed", "allow_large", "trust_names"}))
+        staff = None
+        if options.roster is not None:
+            staff = read_roster(
+                root / options.roster,
+                photos=[root / options.roster / "..", root],
+                zone=ZoneInfo(options.time_zone) if options.time_zone else None,
+                remembered=Layout.of(self._gallery),
+                **options.model_dump(include={"encoding", "date_order", "columns", "statuses"}),
+            )
+            run.ignored_columns = staff.ignored_columns
+        if staff and options.sync:
+            plan = Sync(enroller, staff, rules)
+            run.total, run.question = len(plan), plan.question
+            confirmed = confirmed and asked in (
+                None,
+                plan.question,
+            )  # the gallery may have changed since they were asked
+            yield from plan.run(dry_run=options.dry_run, confirmed=confirmed, actor=actor)
+        else:
+            applicants = staff.applicants if staff else read_folders(root, flat=options.flat)
+            run.total = len(applicants)
+            yield from enroller.enrol_all(applicants, rules, dry_run=options.dry_run, actor=actor)
+        if staff and not options.dry_run:
+            staff.layout.remember(self._gallery)
 
 
 class Imports:
     """One runs at a time."""
 
-    def __init__(self, workspace: Workspace, enroller: Callable[[], Enroller]) -> None:
-        self._workspace, self._enroller = workspace, enroller
+    def __init__(self, workspace: Workspace, gallery: Gallery, enroller: Callable[[], Enroller]) -> None:
+        self._workspace, self._gallery, self._enroller = workspace, gallery, enroller
         self._imports: dict[str, Import] = {}
         self._mutex = threading.Lock()
 
     def create(self) -> Import:
         with self._mutex:
             if len(self._imports) >= MAX_IMPORTS:
-                finished = next((one for one in self._imports.values() if one.stage == "done"), None)
+                finished = next((one for one in self._imports.values() if one.stage in ("done", "discarded")), None)
                 if finished is None:
                     raise WebError(429, f"{MAX_IMPORTS} imports are open; finish or discard one", retry_s=60)
                 del self._imports[finished.id]
-            created = Import(self._workspace)
+            created = Import(self._workspace, self._gallery)
             self._imports[created.id] = created
         return created
 
@@ -187,14 +218,15 @@ class Imports:
         if (found := self._imports.get(import_id)) is None:
             raise WebError(404, "there is no such import; one is dropped after an idle hour")
         found.touched_at = time.monotonic()
+        found.forget_erased()
         return found
 
-    def start(self, import_id: str, options: ImportOptions, actor: str) -> Import:
+    def start(self, import_id: str, options: ImportOptions, actor: str, confirmed: bool) -> Import:
         with self._mutex:
             found = self.find(import_id)
             if any(other.stage == "running" for other in self._imports.values() if other is not found):
                 raise WebError(429, "another import is running", retry_s=10)
-            found.start(self._enroller, options, actor)
+            found.start(self._enroller, options, actor, confirmed)
         return found
 
     def drop(self, dropped: Import) -> None:
@@ -202,8 +234,9 @@ class Imports:
         with self._mutex:
             self._imports.pop(dropped.id, None)
 
-    def drop_idle(self) -> None:
+    def tidy(self) -> None:
         for one in self.all():
+            one.forget_erased()
             if one.stage != "running" and time.monotonic() - one.touched_at > IDLE_S:
                 self.drop(one)
 
@@ -212,10 +245,12 @@ class Imports:
             self.drop(one)
 
 
-def reworded(outcome: Outcome, reword: Callable[[str], str] = without_options) -> Outcome:
-    photos = tuple(
-        replace(photo, source=reword(photo.source), detail=photo.detail and reword(photo.detail))
-        for photo in outcome.photos
-    )
-    detail, warnings = outcome.detail and reword(outcome.detail), tuple(map(reword, outcome.warnings))
-    return replace(outcome, source=reword(outcome.source), detail=detail, photos=photos, warnings=warnings)
+def reworded(outcome: Outcome) -> Outcome:
+    photos = tuple(replace(photo, detail=photo.detail and without_options(photo.detail)) for photo in outcome.photos)
+    detail, warnings = outcome.detail and without_options(outcome.detail), tuple(map(without_options, outcome.warnings))
+    return replace(outcome, detail=detail, photos=photos, warnings=warnings)
+
+
+def _mentions(outcome: Outcome, ids: set[str]) -> bool:
+    """As its subject, or as the person whose face or card it was refused for."""
+    return not ids.isdisjoint(re.findall("[0-9a-f]{32}", repr(outcome)))

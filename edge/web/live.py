@@ -10,7 +10,7 @@ import numpy as np
 from edge.bundle import Bundle
 from edge.bundle.patterns import blocks_of, describe
 from edge.cameras.base import Image
-from edge.gallery.records import utc_now
+from edge.gallery.access import AccessCheck
 from edge.gallery.store import Gallery
 from edge.vision.alignment import to_picture
 from edge.vision.quality import Quality
@@ -47,43 +47,36 @@ class LiveView:
     hints: list[str]
 
 
-def live_view(seen: tuple[Observation, Image] | None, gallery: Gallery, bundle: Bundle) -> LiveView | None:
-    if seen is None:
+def live_view(
+    latest: tuple[Observation, Image] | None, gallery: Gallery, access: AccessCheck, bundle: Bundle
+) -> LiveView | None:
+    if latest is None:
         return None
-    observation, image = seen
-    at_door = next((face for face in observation.faces if face.at_door), None)
-    visitor = _visitor(observation, at_door, gallery, bundle) if at_door else None
-    hints = aiming_hints(observation, float(image[::16, ::16].mean()))
-    return LiveView(
-        observation.number,
-        observation.width,
-        observation.height,
-        _jpeg(image),
-        [*observation.zone],
-        observation.faces,
-        visitor,
-        hints,
-    )
+    seen, image = latest
+    at_door = next((face for face in seen.faces if face.at_door), None)
+    visitor = _visitor(seen, at_door, gallery, access, bundle) if at_door else None
+    hints = aiming_hints(seen, float(image[::16, ::16].mean()))
+    return LiveView(seen.number, seen.width, seen.height, _jpeg(image), [*seen.zone], seen.faces, visitor, hints)
 
 
-def aiming_hints(observation: Observation, brightness: float) -> list[str]:
+def aiming_hints(seen: Observation, brightness: float) -> list[str]:
     """For an installer who stands where visitors will, and looks straight ahead."""
-    if not observation.faces:
+    if not seen.faces:
         return ["The picture is nearly black. Add light, or uncover the lens."] if brightness < 20 else []
-    face = next((face for face in observation.faces if face.at_door), observation.faces[0])
+    face = next((face for face in seen.faces if face.at_door), seen.faces[0])
     left, top, width, height = face.box
-    x, y = (left + width / 2) / observation.width, (top + height / 2) / observation.height
+    x, y = (left + width / 2) / seen.width, (top + height / 2) / seen.height
     checks = {
         "The face is outside the trigger zone. Turn the camera towards where people stand.": not (
-            observation.zone[0] <= x <= observation.zone[2] and observation.zone[1] <= y <= observation.zone[3]
+            seen.zone[0] <= x <= seen.zone[2] and seen.zone[1] <= y <= seen.zone[3]
         ),
         "The face is too small to start a visit. Move the camera nearer, or lower visit.min_face.": (
-            width < observation.min_face * min(observation.width, observation.height)
+            width < seen.min_face * min(seen.width, seen.height)
         ),
-        "The face touches the top of the picture. Tilt the camera up.": top < 0.02 * observation.height,
-        "The face touches the bottom of the picture. Tilt the camera down.": top + height > 0.98 * observation.height,
+        "The face touches the top of the picture. Tilt the camera up.": top < 0.02 * seen.height,
+        "The face touches the bottom of the picture. Tilt the camera down.": top + height > 0.98 * seen.height,
     }
-    if face.at_door and (quality := observation.quality):
+    if face.at_door and (quality := seen.quality):
         checks |= {
             "The camera sees the face from below. Mount it higher.": quality.pitch > TILT,
             "The camera sees the face from above. Mount it lower.": quality.pitch < -TILT,
@@ -100,12 +93,12 @@ def aiming_hints(observation: Observation, brightness: float) -> list[str]:
     return [hint for hint, applies in checks.items() if applies]
 
 
-def _visitor(observation: Observation, face: SeenFace, gallery: Gallery, bundle: Bundle) -> Visitor:
-    pattern, verdict, quality = observation.pattern or 0, observation.verdict, observation.quality
+def _visitor(seen: Observation, face: SeenFace, gallery: Gallery, access: AccessCheck, bundle: Bundle) -> Visitor:
+    pattern, verdict, quality = seen.pattern or 0, seen.verdict, seen.quality
     person = gallery.person(verdict.person_id) if verdict and verdict.person_id else None
     if quality and not all(map(math.isfinite, vars(quality).values())):  # JSON has no NaN
         quality = None
-    barred = gallery.why_barred(person, utc_now()) if person and verdict and verdict.matched else None
+    barred = access.why_barred(person) if person and verdict and verdict.matched else None
     findings = (
         (verdict.score, verdict.threshold, barred.value if barred else verdict.reason)
         if verdict

@@ -12,7 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 SAFE_METHODS = ("GET", "HEAD")
 POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data: blob:; connect-src 'self'; "
-    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+    "worker-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
 )
 _HEADERS = [
     (b"content-security-policy", POLICY.encode()),
@@ -24,9 +24,9 @@ _HEADERS = [
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+))(?::[0-9]{1,5})?")
 
 
-def problem(status: int, detail: str, headers: dict[str, str] | None = None) -> Response:
+def problem(status: int, detail: str, headers: dict[str, str] | None = None, **more: object) -> Response:
     """Every refusal has this form. Escaped to ASCII, it can quote any input."""
-    return Response(json.dumps({"detail": detail}), status, headers, "application/json")
+    return Response(json.dumps({"detail": detail, **more}), status, headers, "application/json")
 
 
 class SecurityMiddleware:

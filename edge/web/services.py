@@ -1,5 +1,6 @@
 """Everything that the routes work on, and its one owner."""
 
+import itertools
 import logging
 import threading
 from collections import deque
@@ -9,24 +10,25 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
-from edge.bundle import Bundle
 from edge.enrolment import Enroller, open_enroller
 from edge.errors import FacelatchError
+from edge.gallery.access import AccessCheck
+from edge.gallery.bundles import bundle_for
 from edge.gallery.store import Gallery
 from edge.recognizer import Recognizer
-from edge.system.clock import Clock
 from edge.terminal.audit import AuditLog
 from edge.terminal.events import utc_now
 from edge.web.accounts import Accounts
 from edge.web.door_client import Cached, DoorClient
 from edge.web.errors import WebError
 from edge.web.imports import Imports
-from edge.web.live import live_view
+from edge.web.live import LiveView, live_view
 from edge.web.settings import ServerSettings
 from edge.web.workspace import Workspace
 
 SAMPLE_S = 5.0
 SAMPLES = 720
+ROUNDS_A_PURGE = 12
 
 log = logging.getLogger(__name__)
 
@@ -50,10 +52,11 @@ class Sample:
 class Services:
     def __init__(self, settings: ServerSettings, door: DoorClient | None = None) -> None:
         self.settings, self._door, self.has_door = settings, door, door is not None
-        self.bundle = Bundle(settings.bundle)
         self.key_file = Path(settings.key_file) if settings.key_file else None
+        self.bundle = bundle_for(Path(settings.gallery), settings.bundle, self.key_file)
         self.started_at, self.closing = utc_now(), threading.Event()
         self.history: deque[Sample] = deque(maxlen=SAMPLES)
+        self.well_aimed = False  # when the live view last saw somebody at the door
         self.password_turn = threading.Lock()  # each hash takes 64 MiB, and attempts are counted in order
         self._faces_turn, self._loading = threading.Lock(), threading.Lock()
         self._recognizer: Recognizer | None = None
@@ -63,13 +66,13 @@ class Services:
             self.gallery = Gallery.open_or_create(Path(settings.gallery), space, key_file=self.key_file)
             resources.enter_context(self.gallery)
             self.audit = resources.enter_context(AuditLog(self.gallery))
-            last = self.audit.last()
-            self._clock = Clock(last.event.time if last else None)
+            self.is_copy = self.gallery.is_copy
+            self.access = AccessCheck(self.gallery)
             self.accounts = resources.enter_context(closing(Accounts(self.audit)))
             self.workspace = resources.enter_context(closing(Workspace()))
             self._networks = resources.enter_context(ExitStack())
-            self.imports = resources.enter_context(closing(Imports(self.workspace, self.enroller)))
-            self.live = Cached(lambda: live_view(self.door.observation.get(), self.gallery, self.bundle))
+            self.imports = resources.enter_context(closing(Imports(self.workspace, self.gallery, self.enroller)))
+            self.live = Cached(self._live_view)
             self.counts = Cached(lambda: (self.gallery.count(), self.gallery.template_count()), 1.0)
             self._resources = resources.pop_all()
         self._chores = threading.Thread(target=self._do_chores, name="web chores", daemon=True)
@@ -119,18 +122,26 @@ class Services:
         self._chores.join()
         self._resources.close()
 
+    def _live_view(self) -> LiveView | None:
+        view = live_view(self.door.observation.get(), self.gallery, self.access, self.bundle)
+        if view and view.visitor and view.visitor.quality:
+            self.well_aimed = not view.hints
+        return view
+
     def _do_chores(self) -> None:
         _attempt(lambda: self.gallery.search(limit=1))  # reads every name now, not during the first search
-        while True:
-            _attempt(self.imports.drop_idle)
-            _attempt(self._sample if self.has_door else self._purge)
+        for round_number in itertools.count():
+            _attempt(self.imports.tidy)
+            if self.has_door:
+                _attempt(self._sample)
+            elif round_number % ROUNDS_A_PURGE == 0:
+                _attempt(self._purge)
             if self.closing.wait(SAMPLE_S):
                 return
 
     def _purge(self) -> None:
-        """Beside a door, the terminal does this. A clock that has leapt ahead would erase everybody."""
-        if self._clock.doubt() is None:
-            self.gallery.purge_due(self._clock.now())
+        """Beside a door, the terminal does this."""
+        self.gallery.purge_due(self.access.clock.remember())
 
     def _sample(self) -> None:
         timings = {name: Percentiles(**figures) for name, figures in self.door.timings().items()}

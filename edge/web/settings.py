@@ -8,7 +8,7 @@ import msgspec
 
 from edge.errors import ConfigError
 from edge.gallery.thresholds import DEFAULT_FALSE_ACCEPT_RATE
-from edge.terminal.config import WebSettings
+from edge.terminal.config import AccessSettings, LivenessSettings, WebSettings
 from edge.web.certificate import certified_names
 
 _PACKAGES = ("argon2", "fastapi", "python_multipart", "uvicorn")
@@ -22,6 +22,8 @@ class ServerSettings(msgspec.Struct, frozen=True, kw_only=True):
     bundle: str | None = None
     backend: str = "auto"
     false_accept_rate: float = DEFAULT_FALSE_ACCEPT_RATE
+    access: AccessSettings | None = None  # the door's, as is `liveness`
+    liveness: LivenessSettings | None = None
     web: WebSettings = WebSettings()
 
 
@@ -43,9 +45,8 @@ def listen(settings: WebSettings) -> socket.socket:
         listener = socket.create_server((settings.host, settings.port), family=family, backlog=256)
     except OSError as error:
         raise ConfigError(f"cannot listen on {settings.host} port {settings.port}: {error.strerror}") from error
-    listener.setsockopt(
-        socket.IPPROTO_TCP, socket.TCP_NODELAY, 1
-    )  # connections inherit it; else each reply waits 40 ms
+    # Connections inherit it. Without it, each reply waits 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
 
 

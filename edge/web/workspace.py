@@ -9,7 +9,7 @@ from pathlib import Path
 
 import platformdirs
 
-from edge.gallery.files import locked
+from edge.system.files import locked
 from edge.web.errors import WebError
 
 KEEP_FREE_BYTES = 512 << 20  # the audit log is probably on the same disk, and the door needs it

@@ -59,6 +59,7 @@ class Session:
     csrf_token: str | None  # null for an API token, which needs none
     has_door: bool
     has_fleet: bool  # this is its administration host
+    is_copy: bool  # a restored copy, which has not been declared the replacement
 
 
 @dataclass(frozen=True)
@@ -88,18 +89,18 @@ def log_in(credentials: Credentials, request: Request, response: Response, servi
     return _session(services, caller)
 
 
-@router.get("/session", openapi_extra=needs("viewer"))
+@router.get("/session", openapi_extra=needs("viewer", auditor=True))
 async def session(services: TheServices, caller: TheCaller) -> Session:
     return _session(services, caller)
 
 
-@router.delete("/session", status_code=204, openapi_extra=needs("viewer"))
+@router.delete("/session", status_code=204, openapi_extra=needs("viewer", auditor=True))
 def log_out(response: Response, services: TheServices, caller: TheCaller) -> None:
     services.accounts.log_out(caller)
     response.delete_cookie(COOKIE)
 
 
-@router.put("/session/password", status_code=204, openapi_extra=needs("viewer", "passwords"))
+@router.put("/session/password", status_code=204, openapi_extra=needs("viewer", "passwords", auditor=True))
 def change_password(change: PasswordChange, request: Request, services: TheServices, caller: TheCaller) -> None:
     """Ends all of the account's sessions, this one included."""
     with services.password_turn:
@@ -150,7 +151,8 @@ def revoke_token(token_id: str, services: TheServices, caller: TheCaller) -> Non
 
 def _session(services: Services, caller: Caller) -> Session:
     csrf_token = caller.session and services.accounts.csrf_token(caller.session)
-    return Session(caller.name, caller.role, csrf_token, services.has_door, Registry.exists(services.gallery.folder))
+    has_fleet = Registry.exists(services.gallery.folder)
+    return Session(caller.name, caller.role, csrf_token, services.has_door, has_fleet, services.is_copy)
 
 
 def _address(request: Request) -> str:

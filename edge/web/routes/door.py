@@ -1,11 +1,18 @@
 """The door: its state, its commands, its camera and its screen."""
 
+import math
+import time
 from dataclasses import dataclass
+from typing import Annotated
+
+from fastapi import Depends, Query, Request
 
 from edge.terminal.doors.records import Mode
 from edge.web.door_link import DoorState
 from edge.web.guard import Body, TheCaller, TheServices, guarded_router, needs
 from edge.web.live import LiveView
+
+COMMAND_S = 5.0
 
 router = guarded_router("door")
 
@@ -21,6 +28,7 @@ class Door:
     panel_decides: bool
     screen: str  # the words that the visitor sees
     problems: dict[str, str]
+    as_of: float  # the server's stamp, to pass back with a command
 
 
 @dataclass(frozen=True)
@@ -29,29 +37,49 @@ class Screen:
     state: str
     text: str
     name: str | None  # only with "welcome"
+    out_of_service: str  # the words to show when this route does not answer
 
 
 class ModeChange(Body):
     mode: Mode
 
 
-@router.get("/door", openapi_extra=needs("viewer"))
+async def _deadline(
+    request: Request,
+    as_of: Annotated[float | None, Query(description="From GET /door. A command 5 s after it is dropped.")] = None,
+) -> float:
+    """A command can be held up before the server sees it: on the network, or while the server itself stands still."""
+    if request.app.state.stalls.just_stalled() or (as_of is not None and not as_of <= time.monotonic()):
+        return -math.inf
+    return math.inf if as_of is None else as_of + COMMAND_S
+
+
+Deadline = Annotated[float, Depends(_deadline)]
+
+
+@router.get("/door", openapi_extra=needs("viewer", "live"))
 def door(services: TheServices) -> Door:
     return _door(services.door.state.get())
 
 
 @router.post("/door/unlock", openapi_extra=needs("operator", "door"))
-def unlock(services: TheServices, caller: TheCaller) -> Door:
-    """Unlock once. 409 in a lockdown, and where a panel decides."""
-    return _door(services.door.command("unlock", caller.actor))
+def unlock(deadline: Deadline, services: TheServices, caller: TheCaller) -> Door:
+    """Unlock once. 409 in a lockdown, where a panel decides, and if the command comes late."""
+    return _door(services.door.command("unlock", caller.actor, deadline))
 
 
 @router.put("/door/mode", openapi_extra=needs("operator", "door"))
-def set_mode(change: ModeChange, services: TheServices, caller: TheCaller) -> Door:
-    return _door(services.door.command(change.mode, caller.actor))
+def set_mode(change: ModeChange, deadline: Deadline, services: TheServices, caller: TheCaller) -> Door:
+    """No mode ends a lockdown (409), since whoever asks may not have heard of it. DELETE /door/lockdown does."""
+    return _door(services.door.command(change.mode, caller.actor, deadline))
 
 
-@router.get("/door/live", openapi_extra=needs("viewer"))
+@router.delete("/door/lockdown", openapi_extra=needs("operator", "door"))
+def end_lockdown(deadline: Deadline, services: TheServices, caller: TheCaller) -> Door:
+    return _door(services.door.command("end_lockdown", caller.actor, deadline))
+
+
+@router.get("/door/live", openapi_extra=needs("viewer", "live"))
 def live(services: TheServices) -> LiveView | None:
     """The latest frame and its faces, at most ten times a second. Null while the camera gives no picture."""
     return services.live.get()
@@ -61,10 +89,11 @@ def live(services: TheServices) -> LiveView | None:
 def screen(services: TheServices) -> Screen:
     """What to show the visitor: no picture, no score, and no name but that of the person just welcomed."""
     state = services.door.state.get()
-    return Screen(state.name, state.screen.state, state.screen.text, state.screen.name)
+    return Screen(state.name, state.screen.state, state.screen.text, state.screen.name, state.out_of_service)
 
 
 def _door(state: DoorState) -> Door:
     status, problems = state.status, {part: problem for part, problem in state.health.items() if problem}
     switches = (status.mode, status.unlocked, status.open, status.tampered)
-    return Door(state.name, *switches, state.simulated, state.panel_decides, state.screen.text, problems)
+    facts = (state.simulated, state.panel_decides, state.screen.text, problems)
+    return Door(state.name, *switches, *facts, as_of=time.monotonic())

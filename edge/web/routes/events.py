@@ -1,7 +1,9 @@
 """The audit log: pages of it, a live stream, export and verification."""
 
 import asyncio
+import heapq
 import itertools
+import operator
 import time
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
@@ -11,19 +13,24 @@ from typing import Annotated, Literal
 import msgspec
 from fastapi import Depends, Header, Query, Request
 from fastapi.responses import StreamingResponse
-from pydantic import AwareDatetime, BaseModel
+from pydantic import BaseModel
 from starlette.concurrency import run_in_threadpool
 
-from edge.errors import FacelatchError
+from edge.errors import FacelatchError, about
+from edge.gallery.records import MAX_TEXT, parse_moment
+from edge.gallery.store import Gallery
 from edge.terminal.audit import Filter
 from edge.terminal.audit.formats import as_csv, as_json_lines, as_record
 from edge.terminal.audit.query import LARGEST
 from edge.terminal.events import Detail, Event, EventType, utc_now
-from edge.web.guard import TheCaller, TheServices, authorise, guarded_router, needs
+from edge.web.errors import WebError
+from edge.web.guard import TheCaller, TheServices, authenticate, guarded_router, needs
 
 POLL_S = 0.2
 HEARTBEAT_S = 15.0
 LINES_A_CHUNK = 500
+MAX_PEOPLE = 50  # in one filter
+_SEQ = operator.attrgetter("seq")
 
 router = guarded_router("events")
 
@@ -55,28 +62,47 @@ class Verdict:
     problem: str | None
 
 
-async def _filter(
+def _filters(
+    services: TheServices,
     types: Annotated[list[EventType], Query(alias="type", default_factory=list)],
     person_id: str | None = None,
+    person: Annotated[str, Query(max_length=MAX_TEXT, description="Part of a name.")] = "",
     door: str | None = None,
     reason: str | None = None,
-    since: AwareDatetime | None = None,
-    until: Annotated[AwareDatetime | None, Query(description="Left out itself.")] = None,
-) -> Filter:
-    return Filter(types=tuple(types), person_id=person_id, door=door, reason=reason, start=since, end=until)
+    since: Annotated[str, Query(description="An ISO date or time, in the terminal's zone unless it names one.")] = "",
+    until: Annotated[str, Query(description="A time is left out itself, and a bare date is included.")] = "",
+) -> list[Filter]:
+    """One for each person who is asked for."""
+    with about("since"):
+        start = parse_moment(since) if since else None
+    with about("until"):
+        end = parse_moment(until, end=True) if until else None
+    ids = _ids_of(person, services.gallery) if person.strip() and not person_id else [person_id]
+    return [Filter(types=tuple(types), person_id=one, door=door, reason=reason, start=start, end=end) for one in ids]
 
 
-Where = Annotated[Filter, Depends(_filter)]
+def _ids_of(name: str, gallery: Gallery) -> list[str | None]:
+    found = gallery.search(name, limit=MAX_PEOPLE)
+    if found.total > MAX_PEOPLE:
+        raise WebError(422, f"more than {MAX_PEOPLE} people fit; give more of the name", field="person")
+    return [person.id for person in found.people]
 
 
-@router.get("/events", openapi_extra=needs("viewer"))
+Filters = Annotated[list[Filter], Depends(_filters)]
+
+
+@router.get("/events", openapi_extra=needs("viewer", auditor=True))
 def list_events(
-    where: Where,
+    filters: Filters,
     services: TheServices,
     before: Annotated[int | None, Query(ge=1, le=LARGEST)] = None,
+    after: Annotated[int, Query(ge=0, le=LARGEST)] = 0,
     limit: Annotated[int, Query(ge=1, le=1000)] = 50,
 ) -> Entries:
-    page = services.audit.page(where, before=before, limit=limit + 1)
+    if len(filters) > 1 and not before:  # one end for all, or an entry could slip in between two queries
+        before = last.seq + 1 if (last := services.audit.last()) else 1
+    pages = (services.audit.page(where, before=before, after=after, limit=limit + 1) for where in filters)
+    page = sorted(itertools.chain(*pages), key=_SEQ, reverse=True)
     shown = [Entry.model_validate(as_record(entry)) for entry in page[:limit]]
     return Entries(shown, shown[-1].seq if len(page) > limit else None)
 
@@ -85,7 +111,7 @@ def list_events(
     "/events/stream",
     response_class=StreamingResponse,
     responses={200: {"content": {"text/event-stream": {}}}},
-    openapi_extra=needs("viewer", "streams"),
+    openapi_extra=needs("viewer", "streams", auditor=True),
 )
 def stream_events(
     request: Request,
@@ -104,7 +130,7 @@ def stream_events(
         yield b"retry: 1000\nid: %d\n\n" % seq
         while not services.closing.is_set():
             try:
-                authorise(request, "viewer")  # a log-out or a revoked token ends the stream
+                authenticate(request)  # a log-out or a revoked token ends the stream
                 entries = await run_in_threadpool(services.audit.since, seq)
             except FacelatchError:
                 return  # the client reconnects, and is then told why
@@ -123,10 +149,10 @@ def stream_events(
     "/events/export",
     response_class=StreamingResponse,
     responses={200: {"content": {"text/csv": {}, "application/jsonl": {}}}},
-    openapi_extra=needs("operator", "bulk"),
+    openapi_extra=needs("operator", "bulk", auditor=True),
 )
 def export_events(
-    where: Where,
+    filters: Filters,
     services: TheServices,
     caller: TheCaller,
     form: Annotated[Literal["csv", "jsonl"], Query(alias="format")] = "csv",
@@ -135,10 +161,11 @@ def export_events(
     services.audit.append(Event(type="admin", reason="audit_exported", details={"actor": caller.actor}))
     render, media_type = (as_csv, "text/csv") if form == "csv" else (as_json_lines, "application/jsonl")
     headers = {"Content-Disposition": f'attachment; filename="audit-{utc_now():%Y%m%d-%H%M}.{form}"'}
-    return StreamingResponse(_chunks(render(services.audit.entries(where))), headers=headers, media_type=media_type)
+    entries = heapq.merge(*map(services.audit.entries, filters), key=_SEQ)
+    return StreamingResponse(_chunks(render(entries)), headers=headers, media_type=media_type)
 
 
-@router.get("/events/verify", openapi_extra=needs("administrator", "bulk"))
+@router.get("/events/verify", openapi_extra=needs("administrator", "bulk", auditor=True))
 def verify_events(services: TheServices) -> Verdict:
     """Check that no entry was altered, removed or reordered. Noticing a cut-off tail needs `facelatch audit head`."""
     verdict = services.audit.verify()

@@ -8,21 +8,24 @@ from pydantic import BaseModel, Field
 
 from edge.enrolment import Applicant, Outcome, Photo, Rules
 from edge.enrolment.video import best_frames
-from edge.gallery.consent import amended_consent
+from edge.errors import ConfirmationError
+from edge.gallery.editor import Editor
 from edge.gallery.records import Person
 from edge.recognizer import Match
 from edge.vision.pictures import load_picture
 from edge.web.accounts import Caller
 from edge.web.door_client import DoorCamera
 from edge.web.errors import WebError
-from edge.web.guard import PHOTO_BYTES, Body, Problem, TheCaller, TheServices, guarded_router, needs
+from edge.web.guard import PHOTO_BYTES, Body, Confirm, Problem, TheCaller, TheServices, guarded_router, needs
 from edge.web.imports import reworded
 from edge.web.live import block_outlines
-from edge.web.routes.people import Details, stored_person
+from edge.web.routes.people import Details
 from edge.web.services import Services
 
 MAX_PHOTOS = 20
 ENROLMENT_BYTES = 60_000_000
+# The door decides on no face while its camera is in use, nor while the frames are stored and the person steps away.
+LONGEST_ENROLMENT_S, STEP_AWAY_S = 30.0, 3.0
 _OUTCOMES: dict[int | str, dict[str, Any]] = {
     201: {"model": Outcome, "description": "A new person."},
     422: {"model": Outcome | Problem, "description": "Refused; `reason` and each photo say why."},
@@ -77,16 +80,14 @@ def enrol(
     response: Response,
     services: TheServices,
     caller: TheCaller,
+    confirm: Confirm = False,
 ) -> Outcome:
-    """Enrol a person. If somebody has this external id or name, the faces are added to theirs."""
-    details = {field: value for field, value in form.fields_of_person().items() if value}
-    name, external_id = details.pop("name", ""), details.pop("external_id", None)
-    draft = Person(name=name, external_id=external_id, **details)  # a mistake is reported before anybody poses
-    if consent := amended_consent(draft, form.consent_given or None, form.consent_reference or None, withdraw=False):
-        details["consent"] = consent
-    rules = _rules(form)
+    """Enrol a person. If somebody has this external id, or this name and face, the faces are added to theirs."""
+    edit = form.as_edit()
+    draft, details = edit.applied_to(Person(name=form.name)), edit.details()  # a mistake shows before anybody poses
+    rules = _rules(form, confirm)
     applicant = Applicant(
-        draft.name, _photos(form, rules, services), draft.external_id, details, namesake=form.namesake
+        draft.name, _photos(form, rules, services, caller), draft.external_id, details, namesake=form.namesake
     )
     return _decide(applicant, rules, form, response, services, caller)
 
@@ -100,9 +101,10 @@ def add_templates(
     response: Response,
     services: TheServices,
     caller: TheCaller,
+    confirm: Confirm = False,
 ) -> Outcome:
-    person, rules = stored_person(services.gallery, person_id), _rules(form)
-    applicant = Applicant(person.name, _photos(form, rules, services), person_id=person.id)
+    person, rules = Editor(services.gallery).person(person_id), _rules(form, confirm)
+    applicant = Applicant(person.name, _photos(form, rules, services, caller), person_id=person.id)
     return _decide(applicant, rules, form, response, services, caller)
 
 
@@ -118,27 +120,36 @@ def identify(photo: UploadFile, services: TheServices) -> Identification:
 @router.post("/people/{person_id}/verify", openapi_extra=needs("operator", "faces", PHOTO_BYTES))
 def verify(person_id: str, photo: UploadFile, services: TheServices) -> Verification:
     """Whether the largest face is this person's. It opens no door."""
-    person = stored_person(services.gallery, person_id)
+    person = Editor(services.gallery).person(person_id)
     with services.recognizer() as recognizer:
         match = recognizer.verify(photo.file.read(), person.id)
     return Verification(match.accepted, _face(match, services)) if match else Verification(False, None)
 
 
-def _rules(form: Capture) -> Rules:
+def _rules(form: Capture, confirm: bool) -> Rules:
     reasons = (form.allow_occluded, form.allow_lookalike, form.allow_unlike)
     occluded, lookalike, unlike = (reason.strip() or None for reason in reasons)
     # As with `gallery add`: naming one person is deliberate.
     return Rules(
-        allow_occluded=occluded, allow_lookalike=lookalike, allow_unlike=unlike, allow_removed=True, update=True
+        allow_occluded=occluded,
+        allow_lookalike=lookalike,
+        allow_unlike=unlike,
+        allow_removed=True,
+        allow_large=confirm,
+        update=True,
     )
 
 
-def _photos(form: Capture, rules: Rules, services: Services) -> list[Photo]:
+def _photos(form: Capture, rules: Rules, services: Services, caller: Caller) -> list[Photo]:
     photos = [Photo(upload.filename or "photo", upload.file.read()) for upload in form.photos]
     if form.camera_seconds:
-        photos += best_frames(services.enroller(), DoorCamera(services.door), rules, seconds=form.camera_seconds)
-    if not photos:
-        raise WebError(422, "give at least one photo, or use the door's camera")
+        services.door.enrolling(form.camera_seconds + LONGEST_ENROLMENT_S, caller.actor)
+        try:
+            photos += best_frames(services.enroller(), DoorCamera(services.door), rules, seconds=form.camera_seconds)
+        finally:
+            services.door.enrolling(STEP_AWAY_S, caller.actor)
+    if not photos and not (isinstance(form, Enrolment) and form.without_face):
+        raise WebError(422, "give at least one photo, or use the door's camera", field="photos")
     return photos
 
 
@@ -146,6 +157,8 @@ def _decide(
     applicant: Applicant, rules: Rules, form: Capture, response: Response, services: Services, caller: Caller
 ) -> Outcome:
     outcome = services.enroller().enrol(applicant, rules, dry_run=form.dry_run, actor=caller.actor)
+    if outcome.reason == "gallery_full":
+        raise ConfirmationError(outcome.detail)
     response.status_code = {"refused": 422, "added": 200 if form.dry_run else 201}.get(outcome.status, 200)
     return reworded(outcome)
 

@@ -1,6 +1,6 @@
 """A fleet's doors and their enrolment requests, on its administration host."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 
@@ -11,9 +11,10 @@ from edge.enrolment.likeness import Likeness
 from edge.fleet import overview
 from edge.fleet.admin import Admin
 from edge.fleet.registry import Group, Registry
-from edge.gallery.records import MAX_GROUPS
+from edge.gallery.records import MAX_GROUPS, Person, clean_text
 from edge.web.errors import WebError
-from edge.web.guard import Body, TheCaller, TheServices, guarded_router, needs
+from edge.web.guard import Body, Confirm, TheCaller, TheServices, guarded_router, needs
+from edge.web.routes.people import Affected
 from edge.web.services import Services
 
 router = guarded_router("fleet")
@@ -32,6 +33,7 @@ class FleetDoor(BaseModel):
     bundle: str | None
     release: str | None
     other_trunk: bool = Field(description="It takes no templates while this is so.")
+    admits_until: datetime | None = Field(description="Of a revoked door that has not heard so.")
     problems: dict[str, str]
 
 
@@ -45,6 +47,11 @@ class Fleet(BaseModel):
     doors: list[FleetDoor]
     groups: list[DoorGroup]
     requests: list[overview.EnrolmentRequest]
+
+
+class GroupEffect(BaseModel):
+    gain: Affected
+    lose: Affected
 
 
 class Approval(Body):
@@ -65,6 +72,26 @@ def show_fleet(services: TheServices) -> Fleet:
     return Fleet.model_validate(msgspec.to_builtins(facts))
 
 
+@router.post("/fleet/groups", status_code=204, openapi_extra=needs("administrator"))
+def add_door_group(group: DoorGroup, services: TheServices, caller: TheCaller) -> None:
+    """409 if there is one of this name."""
+    with _registry(services) as registry:
+        Admin(registry, caller.actor).set_group(group.name, group.admits, new=True)
+
+
+@router.post("/fleet/groups/effect", openapi_extra=needs("administrator", "bulk"))
+def door_group_effect(group: DoorGroup, services: TheServices) -> GroupEffect:
+    """Who would gain and lose this group's doors. Nothing is changed."""
+    name = clean_text(group.name, "a door group's name")
+    with _registry(services) as registry:
+        stored = next((one for one in registry.all(Group) if one.name == name), None)
+    before, after = _admitted(stored.admits if stored else (), services), _admitted(group.admits, services)
+    return GroupEffect(
+        gain=Affected.of(after[key] for key in after.keys() - before),
+        lose=Affected.of(before[key] for key in before.keys() - after),
+    )
+
+
 @router.put("/fleet/groups", status_code=204, openapi_extra=needs("administrator"))
 def put_door_group(group: DoorGroup, services: TheServices, caller: TheCaller) -> None:
     """Add a door group, or change whom the one of this name admits."""
@@ -80,17 +107,24 @@ def revoke_door(door_id: str, services: TheServices, caller: TheCaller) -> None:
 
 
 @router.post("/fleet/requests/{request_id}", status_code=204, openapi_extra=needs("operator", "faces"))
-def approve_request(request_id: str, approval: Approval, services: TheServices, caller: TheCaller) -> None:
+def approve_request(
+    request_id: str, approval: Approval, services: TheServices, caller: TheCaller, confirm: Confirm = False
+) -> None:
     """Enrol the person, under the request's id. 422 if the face is somebody else's."""
     with _registry(services) as registry:
         likeness = Likeness.of(services.bundle)
-        Admin(registry, caller.actor).approve(request_id, approval.groups, likeness, approval.allow_lookalike)
+        Admin(registry, caller.actor).approve(request_id, approval.groups, likeness, approval.allow_lookalike, confirm)
 
 
 @router.delete("/fleet/requests/{request_id}", status_code=204, openapi_extra=needs("operator"))
 def reject_request(request_id: str, services: TheServices, caller: TheCaller) -> None:
     with _registry(services) as registry:
         Admin(registry, caller.actor).reject(request_id)
+
+
+def _admitted(groups: Sequence[str] | None, services: Services) -> dict[str, Person]:
+    pages = (services.gallery.search(group=group, limit=None) for group in ([None] if groups is None else groups))
+    return {person.id: person for page in pages for person in page.people}
 
 
 @contextmanager

@@ -9,8 +9,9 @@ from fastapi import Query, Request, Response
 from starlette.concurrency import run_in_threadpool
 
 from edge.enrolment import Outcome
+from edge.enrolment.columns import HEADINGS
 from edge.enrolment.report import CsvReport
-from edge.web.guard import PHOTO_BYTES, TheCaller, TheServices, guarded_router, needs
+from edge.web.guard import PHOTO_BYTES, Confirm, TheCaller, TheServices, guarded_router, needs
 from edge.web.imports import Import, ImportOptions, Stage
 
 _BINARY_BODY = {
@@ -28,8 +29,13 @@ class Progress:
     files: int
     total: int  # people in the upload, once it has been read
     people: dict[str, int]  # so far, by status
+    changed: int  # people who are added or changed, be it by a row that is refused
     incomplete: int  # people with any refusal, be it of one photo
     ignored_columns: list[str]
+    unknown_columns: list[str]  # these stop the import until `columns` names them
+    unknown_statuses: list[str]  # and these until `statuses` does
+    column_fields: list[str]  # what a column can hold
+    question: str | None  # why the real run needs `confirm`
     error: str | None
 
 
@@ -54,18 +60,17 @@ async def put_file(
     request: Request,
     services: TheServices,
 ) -> None:
-    """The body is the file: a photo or the CSV."""
-    with services.imports.find(import_id).receiving(
-        path, int(request.headers.get("content-length", PHOTO_BYTES))
-    ) as file:
-        async for chunk in request.stream():
-            await run_in_threadpool(file.write, chunk)
+    """The body is the file: a photo or the staff list."""
+    found = await run_in_threadpool(services.imports.find, import_id)
+    await run_in_threadpool(found.add, path, await request.body())
 
 
 @router.post("/imports/{import_id}/run", status_code=202, openapi_extra=needs("operator"))
-def run_import(import_id: str, options: ImportOptions, services: TheServices, caller: TheCaller) -> Progress:
-    """It runs in the background. A real run deletes the uploaded files when it has finished."""
-    return _progress(services.imports.start(import_id, options, caller.actor))
+def run_import(
+    import_id: str, options: ImportOptions, services: TheServices, caller: TheCaller, confirm: Confirm = False
+) -> Progress:
+    """It runs in the background. After a dry run, only the same files and options run for real (else 409)."""
+    return _progress(services.imports.start(import_id, options, caller.actor, confirm))
 
 
 @router.get("/imports/{import_id}", openapi_extra=needs("operator"))
@@ -78,11 +83,14 @@ def list_outcomes(
     import_id: str,
     services: TheServices,
     only_problems: bool = False,
+    only_news: Annotated[bool, Query(description="The problems, and whoever changes.")] = False,
     offset: Annotated[int, Query(ge=0, le=10**9)] = 0,
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
 ) -> list[Outcome]:
-    outcomes = services.imports.find(import_id).outcomes
-    return [one for one in outcomes if not only_problems or not one.complete or one.warnings][offset : offset + limit]
+    outcomes = services.imports.find(import_id).run.outcomes
+    if only_problems or only_news:
+        outcomes = [one for one in outcomes if one.warnings or not one.complete or (only_news and _changes(one))]
+    return outcomes[offset : offset + limit]
 
 
 @router.get(
@@ -95,7 +103,7 @@ def import_report(import_id: str, services: TheServices) -> Response:
     """A row for each photo."""
     text = io.StringIO(newline="")
     report = CsvReport(text)
-    for outcome in services.imports.find(import_id).outcomes:
+    for outcome in services.imports.find(import_id).run.outcomes:
         report.write(outcome)
     headers = {"Content-Disposition": 'attachment; filename="import-report.csv"'}
     return Response(text.getvalue().encode("utf-8-sig"), headers=headers, media_type="text/csv")
@@ -107,10 +115,26 @@ def discard_import(import_id: str, services: TheServices) -> None:
     services.imports.drop(services.imports.find(import_id))
 
 
+def _changes(outcome: Outcome) -> bool:
+    return outcome.status in ("added", "updated") or bool(outcome.changes)
+
+
 def _progress(one: Import) -> Progress:
-    stage, outcomes = one.stage, list(one.outcomes)  # in this order, so that a finished stage has all its outcomes
-    people = dict(Counter(str(outcome.status) for outcome in outcomes))
-    incomplete = sum(not outcome.complete for outcome in outcomes)
+    stage, run = one.stage, one.run
+    outcomes = list(run.outcomes)  # after the stage, so that a finished stage has all its outcomes
     return Progress(
-        one.id, stage, one.options, one.files, one.total, people, incomplete, one.ignored_columns, one.error
+        id=one.id,
+        stage=stage,
+        options=run.options,
+        files=one.upload.count,
+        total=run.total,
+        people=dict(Counter(str(outcome.status) for outcome in outcomes)),
+        changed=sum(map(_changes, outcomes)),
+        incomplete=sum(not outcome.complete for outcome in outcomes),
+        ignored_columns=run.ignored_columns,
+        unknown_columns=run.unknown_columns,
+        unknown_statuses=run.unknown_statuses,
+        column_fields=list(HEADINGS),
+        question=run.question,
+        error=run.error,
     )

@@ -28,6 +28,12 @@ async def screen_page() -> FileResponse:
     return FileResponse(STATIC / "screen.html")
 
 
+@router.get("/worker.js", include_in_schema=False, openapi_extra=needs("anyone", "public"))
+async def service_worker() -> FileResponse:
+    """Not under /static, since it serves only the pages at or below its own path."""
+    return FileResponse(STATIC / "worker.js")
+
+
 @router.get("/healthz", responses={503: {"model": Pulse}}, openapi_extra=needs("anyone", "public"))
 def healthz(services: TheServices, response: Response) -> Pulse:
     """503 while any part has a problem. `/api/health` says which."""

@@ -14,7 +14,9 @@ from edge.errors import FacelatchError
 from edge.gallery.archive import MIN_PASSPHRASE
 from edge.gallery.backup import back_up
 from edge.gallery.store import Gallery
+from edge.terminal.audit import Filter
 from edge.terminal.events import utc_now
+from edge.terminal.readiness import Finding, readiness
 from edge.web.guard import Body, TheCaller, TheServices, guarded_router, needs
 from edge.web.services import Sample, Services
 
@@ -53,12 +55,32 @@ def health_of_parts(services: Services) -> dict[str, str | None]:
         return parts | {"door": str(error)}
 
 
-@router.get("/health", openapi_extra=needs("viewer"))
+@router.get("/health", openapi_extra=needs("viewer", "live"))
 def health(services: TheServices) -> Health:
     parts = health_of_parts(services)
     people, templates = (None, None) if parts.get("gallery") else services.counts.get()
     free, bundle = shutil.disk_usage(services.gallery.folder).free, services.bundle.manifest.name
     return Health(not any(parts.values()), parts, VERSION, bundle, people, templates, free, services.started_at)
+
+
+@router.get("/checklist", openapi_extra=needs("viewer", "live"))
+def checklist(services: TheServices) -> dict[str, Finding]:
+    """What is left before the door is fit for use, by the checks of `facelatch doctor`."""
+    findings = readiness(services.bundle, services.audit, services.settings.access, services.settings.liveness)
+    return findings | {"camera": _check_camera(services)}
+
+
+def _check_camera(services: Services) -> Finding:
+    if not services.has_door:
+        return Finding("skipped", "this server has no door", "start it with `facelatch run --port`")
+    if fault := services.door.state.get().health.get("camera"):
+        return Finding("failed", fault, "check its cable, and `source` under [camera]")
+    view = services.live.get()
+    if view and view.hints:
+        return Finding("warning", " ".join(view.hints))
+    if services.well_aimed or services.audit.page(Filter(types=("granted",), reason="match"), limit=1):
+        return Finding("ok", "it has seen a face well")
+    return Finding("warning", "it has not seen a face yet", "stand where visitors will, and look ahead")
 
 
 @router.get("/health/latency", openapi_extra=needs("viewer"))

@@ -17,8 +17,8 @@ from edge.fleet.wire import Enrolment
 from edge.gallery.records import Person, Template, utc_now
 from edge.gallery.store import Gallery
 from edge.samples import portraits
-from edge.web.setup import Setup
-from edge.web.site import Site
+from edge.web.services import Services
+from edge.web.settings import ServerSettings
 from tests.edge.fleet.rig import SPACE, STARTER_MAP, Node, Server, face, free_port, until
 from tests.edge.web.conftest import Web
 
@@ -163,7 +163,9 @@ def test_a_face_is_not_approved_under_a_second_name(facelatch, host, tmp_path, a
     assert approve(stranger).exit_code == 0
     assert "looks like Collins" in approve(twin, "--allow-lookalike", "her twin").stderr
 
-    with closing(Site(Setup(gallery=str(host.folder), key_file=str(host.key_file), backend="cpu"))) as site:
+    with closing(
+        Services(ServerSettings(gallery=str(host.folder), key_file=str(host.key_file), backend="cpu"))
+    ) as site:
         web, route = Web(site), f"/api/fleet/requests/{triplet}"
         assert web.events(reason="person_added")[0]["details"]["note"].endswith("look-alike allowed: her twin")
         assert "this is the face of" in web.admin.post(route, json={"groups": []}).json()["detail"]

@@ -6,6 +6,7 @@ import sys
 import time
 from contextlib import contextmanager
 from functools import cache
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -56,6 +57,12 @@ def eventually(find, seconds=60):
         assert time.monotonic() < deadline
         time.sleep(0.05)
     return found
+
+
+def children_of(pid):
+    statuses = Path("/proc").glob("[0-9]*/status")
+    found = subprocess.run(["grep", "-slx", f"PPid:.{pid}", *statuses], capture_output=True, text=True).stdout
+    return [int(Path(line).parent.name) for line in found.split()]
 
 
 class Server:

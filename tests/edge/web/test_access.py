@@ -1,34 +1,48 @@
+import json
 import re
+import shutil
 import sqlite3
 import time
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
-from edge.terminal.audit import AuditError
+from edge.gallery.backup import back_up, restore
+from edge.gallery.store import Gallery
+from edge.terminal.audit import AuditError, AuditLog
 from edge.web import accounts, guard
 from edge.web.app import ROUTERS
-from edge.web.database import WebDatabase
+from edge.web.database import open_database
 from edge.web.errors import WebError
+from edge.web.services import Services
+from edge.web.settings import ServerSettings
+from tests.edge.web.conftest import Web
 from tests.edge.web.support import PASSWORD
 
 ROLES = [None, "screen", "viewer", "operator", "administrator"]
 # Written out, not read from the routes: opening one up must take a change here too.
 LEAST_ROLES = {
-    None: "GET /, GET /screen, GET /healthz, GET /api/setup, POST /api/setup, POST /api/session",
+    None: "GET /, GET /screen, GET /worker.js, GET /healthz, GET /api/setup, POST /api/setup, POST /api/session",
     "screen": "GET /api/screen",
     "viewer": """GET /api/session, DELETE /api/session, PUT /api/session/password, GET /api/people, GET /api/people/x,
         GET /api/people/x/templates, GET /api/schedules, GET /api/events, GET /api/events/stream, GET /api/door,
-        GET /api/door/live, GET /api/health, GET /api/health/latency, GET /api/openapi.json, GET /api/fleet""",
+        GET /api/door/live, GET /api/health, GET /api/health/latency, GET /api/openapi.json, GET /api/fleet,
+        GET /api/holidays, GET /api/checklist""",
     "operator": """POST /api/people, PATCH /api/people/x, POST /api/people/x/templates, POST /api/identify,
         DELETE /api/people/x/templates/x, POST /api/people/x/verify, PUT /api/schedules, DELETE /api/schedules,
         GET /api/imports, POST /api/imports, GET /api/imports/x, DELETE /api/imports/x, PUT /api/imports/x/files,
         POST /api/imports/x/run, GET /api/imports/x/outcomes, GET /api/imports/x/report, GET /api/events/export,
-        POST /api/door/unlock, PUT /api/door/mode, POST /api/fleet/requests/x, DELETE /api/fleet/requests/x""",
+        POST /api/door/unlock, PUT /api/door/mode, POST /api/fleet/requests/x, DELETE /api/fleet/requests/x,
+        DELETE /api/door/lockdown, PATCH /api/people, POST /api/schedules, POST /api/schedules/effect,
+        POST /api/holidays, DELETE /api/holidays/x""",
     "administrator": """DELETE /api/people/x, POST /api/people/x/export, GET /api/events/verify, POST /api/backup,
         GET /api/accounts, POST /api/accounts, PATCH /api/accounts/x, DELETE /api/accounts/x, GET /api/tokens,
-        POST /api/tokens, DELETE /api/tokens/x, PUT /api/fleet/groups, DELETE /api/fleet/doors/x""",
+        POST /api/tokens, DELETE /api/tokens/x, PUT /api/fleet/groups, DELETE /api/fleet/doors/x,
+        POST /api/fleet/groups, POST /api/fleet/groups/effect""",
 }
+AUDITORS = """GET /api/session, DELETE /api/session, PUT /api/session/password, GET /api/events, GET /api/events/stream,
+    GET /api/events/export, GET /api/events/verify"""
 ROUTES = {tuple(route.split()): role for role, routes in LEAST_ROLES.items() for route in routes.split(",")}
 
 
@@ -47,12 +61,13 @@ def test_every_route_is_listed():
     assert {(method, re.sub(r"{\w+}", "x", route.path)) for route in routes for method in route.methods} == set(ROUTES)
 
 
-@pytest.mark.parametrize("role", ROLES)
+@pytest.mark.parametrize("role", [*ROLES, "auditor"])
 def test_each_role_reaches_its_routes_and_no_others(web, role):
     with web.client(role) as client:
         for (method, path), least in ROUTES.items():
             status = client.request(method, path, params={"seconds": 0}).status_code
-            if ROLES.index(role) >= ROLES.index(least):
+            audits = least is None or f"{method} {path}" in re.split(r",\s+", AUDITORS)
+            if audits if role == "auditor" else ROLES.index(role) >= ROLES.index(least):
                 assert status in (200, 201, 204, 404, 409, 422), (method, path)
             else:
                 assert status == (403 if role else 401), (method, path)
@@ -188,12 +203,53 @@ def test_no_secret_is_stored(web, ada):
         assert secret.encode() not in stored
 
 
+def test_accounts_written_by_release_0_2_0_open_whole(tmp_path, monkeypatch):
+    folder = shutil.copytree(Path(__file__).with_name("format1"), tmp_path / "gallery")
+    (key_file := (folder / "key.json").rename(tmp_path / "key.json")).chmod(0o600)
+    secrets = json.loads((folder / "secrets.json").read_text())
+    monkeypatch.setattr(time, "time", lambda: secrets["written_at"] + 60)
+    with Gallery.open(folder, key_file=key_file) as gallery, AuditLog(gallery) as log:
+        with closing(accounts.Accounts(log)) as stored:
+            roles = {account.name: account.role for account in stored.accounts()}
+            assert roles == {"ada": "administrator", "desk": "viewer", "zoë": "operator"}
+            assert stored.by_session(secrets["session"]).name == "zoë"
+            assert [stored.by_token(secrets[name]).role for name in ("screen", "script")] == ["screen", "operator"]
+            assert stored.by_token(secrets["revoked"]) is None
+            assert stored.log_in("ada", PASSWORD, "127.0.0.1").role == "administrator"
+            stored.remove("desk", "test")
+        with closing(accounts.Accounts(log)) as stored:
+            assert [account.name for account in stored.accounts()] == ["ada", "zoë"]
+
+
+def test_a_restore_brings_back_no_token_account_password_or_session_that_has_ended(web, ada, tmp_path):
+    stored = web.services.accounts
+    for name in ("leaver", "demoted", "guessed"):
+        stored.add(name, "administrator", PASSWORD, "test")
+    (revoked, secret), (_, kept), (_, leavers) = (
+        stored.add_token("script", "viewer", maker) for maker in ("test", "test", "web:leaver")
+    )
+    session = ada.cookies[guard.COOKIE]
+    back_up(web.services.gallery, tmp_path / "backup.zip", PASSWORD)
+    stored.revoke_token(revoked.id, "test")
+    stored.remove("leaver", "test")
+    stored.change("demoted", "test", role="viewer")
+    stored.change("guessed", "test", password="a brand new password")
+    ada.delete("/api/session")
+
+    restore(tmp_path / "backup.zip", tmp_path / "restored", PASSWORD)
+    with closing(Services(ServerSettings(gallery=str(tmp_path / "restored"), backend="cpu"))) as restored:
+        assert [bool(restored.accounts.by_token(one)) for one in (secret, leavers, kept)] == [False, False, True]
+        assert [account.name for account in restored.accounts.accounts()] == ["ada"]
+        assert restored.accounts.by_session(session) is None
+        assert Web(restored).log_in("ada").get("/api/session").json()["is_copy"]
+
+
 def test_a_later_format_is_refused(tmp_path):
-    WebDatabase(tmp_path).close()
+    open_database(tmp_path).close()
     with closing(sqlite3.connect(tmp_path / "web.db")) as sql:
-        sql.execute("PRAGMA user_version = 2")
-    with pytest.raises(WebError, match="has format 2"):
-        WebDatabase(tmp_path)
+        sql.execute("PRAGMA user_version = 99")
+    with pytest.raises(WebError, match="has format 99"):
+        open_database(tmp_path)
 
 
 def test_bodies_are_limited_and_never_quoted(web):
@@ -204,7 +260,7 @@ def test_bodies_are_limited_and_never_quoted(web):
     assert anonymous.post("/api/session", content="[" * 100_000, headers=as_json).status_code in (400, 422)
     assert anonymous.post("/api/session", content='{"\\ud800": "\\ud800"}', headers=as_json).status_code == 422
     refused = anonymous.post("/api/session", json={"password": PASSWORD})
-    assert refused.json() == {"detail": "name: Field required"}
+    assert refused.json() == {"detail": "name: this is needed", "fields": {"name": "this is needed"}}
 
 
 def test_a_full_pool_refuses_and_leaves_the_others_open(web):

@@ -19,9 +19,12 @@ def test_enrolment_from_the_camera_then_a_masked_grant(door):
     door.picture = at_the_door()
     eventually(lambda: (door.admin.get("/api/door/live").json() or {}).get("visitor"))
     assert door.admin.post("/api/people", data={"name": EILEEN, "camera_seconds": 0.3}).status_code == 201
+    door.terminal.enrolling(0)
     door.picture = EMPTY
     screen = door.client("screen")
-    eventually(lambda: not door.admin.get("/api/door/live").json()["faces"] and not door.terminal.snapshot().attempts)
+    eventually(lambda: not door.admin.get("/api/door/live").json()["faces"])
+    left_at = door.terminal.snapshot().frame.time
+    eventually(lambda: door.terminal.snapshot().frame.time > left_at + door.terminal.config.visit.leave_s)
     door.picture = at_the_door("mask")
 
     def judged():
@@ -34,7 +37,13 @@ def test_enrolment_from_the_camera_then_a_masked_grant(door):
     assert visitor["score"] > visitor["threshold"] and {6, 7, 8} <= set(visitor["occluded_blocks"])
     assert load_picture(base64.b64decode(view["jpeg"])).shape == (480, 640, 3)
     shown = eventually(lambda: (message := screen.get("/api/screen").json())["state"] == "welcome" and message)
-    assert shown == {"door": "door", "state": "welcome", "text": "Welcome", "name": EILEEN}
+    assert shown == {
+        "door": "door",
+        "state": "welcome",
+        "text": "Welcome",
+        "name": EILEEN,
+        "out_of_service": "Out of service",
+    }
     door.admin.patch(f"/api/people/{door.events(type='granted')[0]['person_id']}", json={"suspended": True})
     eventually(lambda: (view := judged()) and view["visitor"]["reason"] == "suspended")
 
@@ -68,9 +77,30 @@ def test_an_unlock_that_was_given_up_never_happens_but_a_lockdown_does(door, mon
     monkeypatch.setattr(remote, "PATIENCE_S", 30)
     threading.Thread(target=answer_until_closed, args=(ours, door.terminal)).start()
     with theirs:
-        assert stalled.command("normal", "test").status.mode == "normal"  # and not one of the two late answers
+        assert stalled.command("end_lockdown", "test").status.mode == "normal"  # and not one of the two late answers
     assert [event["reason"] for event in door.events(type="mode")] == ["normal", "lockdown"]
-    assert door.events(type=["granted", "denied"]) == []
+    assert door.events(type="granted") == []
+
+
+def test_a_command_long_after_the_state_that_it_was_based_on_is_dropped(door):
+    as_of = door.admin.get("/api/door").json()["as_of"]
+    for late in (as_of - 6, as_of + 1000, "nan"):
+        assert door.admin.post("/api/door/unlock", params={"as_of": late}).status_code == 409
+        assert door.admin.put("/api/door/mode", params={"as_of": late}, json={"mode": "hold_open"}).status_code == 409
+    assert door.admin.put("/api/door/mode", params={"as_of": 0}, json={"mode": "lockdown"}).is_success
+    assert door.admin.delete("/api/door/lockdown", params={"as_of": as_of - 6}).status_code == 409
+    assert door.events(type="granted") == [] and door.terminal.status().mode == "lockdown"
+
+
+def test_no_mode_ends_a_lockdown_and_people_are_shown_as_shut_out(door):
+    person = f"/api/people/{door.enrol(EILEEN).json()['id']}"
+    door.admin.put("/api/door/mode", json={"mode": "lockdown"})
+    assert [door.admin.put("/api/door/mode", json={"mode": mode}).status_code for mode in ("hold_open", "normal")] == [
+        409
+    ] * 2
+    assert door.admin.get(person).json()["access"] == "lockdown"
+    assert door.admin.delete("/api/door/lockdown").json()["mode"] == "normal"
+    assert door.admin.get(person).json()["access"] == "allowed"
 
 
 def test_clients_share_one_question():

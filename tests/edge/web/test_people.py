@@ -2,7 +2,9 @@ import csv
 import io
 import json
 import struct
+import time
 import zlib
+from datetime import timedelta
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -10,7 +12,7 @@ from hypothesis import strategies as st
 
 from edge.gallery.backup import restore
 from edge.gallery.records import Person, utc_now
-from edge.system.clock import Clock
+from edge.system.clock import KernelTime
 from edge.web.services import Services
 from tests.edge.web.support import AWKWARD_NAMES, EILEEN, GRACE, PASSWORD, jpeg
 
@@ -174,10 +176,56 @@ def test_a_lost_gallery_is_unhealthy(web):
     assert "deleted" in web.admin.get("/api/health").json()["parts"]["gallery"]
 
 
-def test_retention_is_applied_only_under_a_trusted_clock(web, monkeypatch):
-    monkeypatch.setattr(Clock, "doubt", lambda _: "not set yet")
-    web.services.gallery.add_person(Person(name="Leaver", retain_until=utc_now()))
-    for doubt, people in (("it has jumped", 1), (None, 0)):
-        monkeypatch.setattr(Clock, "doubt", lambda _, doubt=doubt: doubt)
-        Services(web.services.settings).close()  # which does its chores once
-        assert web.services.gallery.count() == people
+def test_retention_is_applied_but_not_by_a_clock_that_has_leapt(web, monkeypatch):
+    gallery, next_decade = web.services.gallery, time.time() + 3650 * 86_400
+    gallery.add_person(Person(name="Stayer", retain_until=utc_now() + timedelta(days=400)))
+    gallery.add_person(Person(name="Leaver", retain_until=utc_now()))
+    Services(web.services.settings).close()  # which does its chores once
+    assert [person.name for person in gallery.people()] == ["Stayer"]
+    monkeypatch.setattr(KernelTime, "wall_s", lambda _: next_decade)
+    Services(web.services.settings).close()
+    assert gallery.count() == 1
+
+
+def test_many_are_edited_at_once_and_a_sweep_needs_confirming(web):
+    with web.services.gallery.transaction():
+        ids = [web.services.gallery.add_person(Person(name=f"Nurse {n:02}", groups=("ward",))).id for n in range(30)]
+    moved = web.admin.patch("/api/people", json={"ids": ids[:25], "add_groups": ["nights"]}).json()
+    assert (moved["total"], moved["names"][0]) == (25, "Nurse 00")
+    sweep = {"ids": ids[:4], "suspended": True}
+    refused = web.admin.patch("/api/people", json=sweep)
+    assert (refused.status_code, refused.json()["needs_confirming"]) == (409, True)
+    assert web.admin.patch("/api/people", json={"ids": [*ids[:1], "nobody"], "suspended": True}).status_code == 404
+    assert not any(person.suspended for person in web.services.gallery.people())
+    assert web.admin.patch("/api/people", json=sweep, params={"confirm": True}).json()["total"] == 4
+
+
+def test_a_group_has_hours_and_a_holiday_shuts_it_out(web, eileen):
+    web.admin.patch(eileen, json={"groups": ["day shift"]})
+    days = {"name": "days", "zone": "UTC", "windows": ["mon-fri 00:00-24:00", "sat,sun 00:00-24:00"]}
+    assert web.admin.post("/api/schedules/effect", json=days | {"groups": ["day shift"]}).json()["names"] == [EILEEN]
+    assert web.admin.post("/api/schedules", json=days | {"groups": ["day shift"]}).status_code == 201
+    assert web.admin.post("/api/schedules", json=days).json()["fields"].keys() == {"name"}
+    assert web.admin.put("/api/schedules", json=days).json()["groups"] == ["day shift"]
+    today = {"day": str(utc_now().date()), "name": "Founders' day"}
+    assert [web.admin.post("/api/holidays", json=today).status_code for _ in range(2)] == [201, 409]
+    shown = web.admin.get(eileen).json()
+    assert (shown["hours"], shown["access"]) == (["days"], "outside_schedule")
+    web.admin.delete(f"/api/holidays/{today['day']}")
+    assert web.admin.get(eileen).json()["access"] == "allowed"
+
+
+def test_a_pin_is_set_and_never_shown(web, eileen):
+    assert web.admin.patch(eileen, json={"without_face": "card_and_pin"}).json()["fields"].keys() == {"pin"}
+    shown = web.admin.patch(eileen, json={"without_face": "card_and_pin", "pin": "739182"})
+    assert shown.json()["has_pin"]
+    for reply in (shown, web.admin.post(f"{eileen}/export"), web.admin.get("/api/events/export")):
+        assert "739182" not in reply.text and "pin_hash" not in reply.text
+
+
+def test_a_refused_enrolment_leaves_a_namesake_as_they_were(web, eileen):
+    before = web.admin.get(eileen).json()
+    details = {"card": "9/9", "groups": ["vault"], "valid_until": "2099-01-01"}
+    for photo in (b"not a picture", jpeg(GRACE)):
+        assert web.enrol(EILEEN, photo, **details).status_code == 422
+        assert web.admin.get(eileen).json() == before

@@ -14,7 +14,7 @@ import pytest
 
 from edge.gallery.store import Gallery
 from edge.web.guard import POOL_SIZES
-from tests.edge.web.support import EILEEN, PASSWORD, door_config, eventually, jpeg, running, write_visits
+from tests.edge.web.support import EILEEN, PASSWORD, children_of, door_config, eventually, jpeg, running, write_visits
 
 
 @pytest.fixture
@@ -78,20 +78,15 @@ def test_overload_is_refused_and_a_revoked_stream_ends(tmp_path, client_of):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="finds the child in /proc")
 def test_the_door_outlives_its_server_and_the_server_not_the_door(tmp_path, bundle, client_of):
-    def children(pid):
-        statuses = Path("/proc").glob("[0-9]*/status")
-        found = subprocess.run(["grep", "-slx", f"PPid:.{pid}", *statuses], capture_output=True, text=True).stdout
-        return [int(Path(line).parent.name) for line in found.split()]
-
     Gallery.open_or_create(tmp_path / "gallery", bundle.manifest.feature_space).close()
     config = door_config(tmp_path, write_visits(tmp_path / "visits.mp4", 40, fps=1, size=(160, 120)))
     with running(tmp_path, "run", "--config", config, "--real-time") as server, client_of(server) as admin:
         assert admin.put("/api/door/mode", json={"mode": "lockdown"}).is_success
-        (first,) = children(server.process.pid)
+        (first,) = children_of(server.process.pid)
         os.kill(first, signal.SIGKILL)
         server.printed("(starting it again)")
         assert admin.get("/api/door").json()["mode"] == "lockdown"
-        (second,) = children(server.process.pid)
+        (second,) = children_of(server.process.pid)
     eventually(lambda: not Path(f"/proc/{second}").exists())
 
 

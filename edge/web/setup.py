@@ -1,3 +1,0 @@
-from edge.web.settings import ServerSettings as Setup
-
-__all__ = ["Setup"]

@@ -1,3 +1,0 @@
-from edge.web.services import Services as Site
-
-__all__ = ["Site"]
