@@ -1,83 +1,52 @@
-// The HTTP API, and who is logged in.
+// The HTTP API, and who is logged in. Pages read through feed.js, and write through `change` in forms.js.
 
 const RANKS = ["viewer", "operator", "administrator"];
+export const LONG_MS = 600_000; // for uploads, downloads and whatever reads a whole gallery or log
 
 export const session = { name: null, role: null, csrf_token: null, has_door: false, has_fleet: false };
 export const may = (role) => RANKS.indexOf(session.role) >= RANKS.indexOf(role);
+export const mayAudit = (role) => session.role === "auditor" || may(role);
 
+/** `status` is 0 where no answer came. */
 export class ApiError extends Error {
   constructor(status, body) {
     super(body?.detail ?? `the server answered ${status}`);
-    Object.assign(this, { status, body });
+    Object.assign(this, { status, body, fields: body?.fields, passing: status === 0 || status >= 500 });
   }
 }
 
-/** A path under /api. Empty values of the query are left out, and a list repeats its name. */
-export function url(path, query = {}) {
+/** Empty values are left out, and a list repeats its name. */
+export function queryString(query) {
   const pairs = Object.entries(query).flatMap(([name, value]) => [value].flat().map((one) => [name, one]));
-  const search = new URLSearchParams(pairs.filter(([, value]) => value != null && value !== "")).toString();
-  return `/api${path}${search && "?"}${search}`;
+  return new URLSearchParams(pairs.filter(([, value]) => value != null && value !== "")).toString();
 }
 
-async function send(method, path, { query, json, body, signal } = {}) {
+const readJson = (response) => (response.status === 204 ? null : response.json());
+
+/** `path` is under /api. The time limit covers the reply's body too. */
+export async function api(method, path, { query = {}, json, body, signal, limitMs = 30_000, read = readJson } = {}) {
   const headers = { "X-CSRF-Token": session.csrf_token ?? "", ...(json && { "Content-Type": "application/json" }) };
-  const response = await fetch(url(path, query), { method, headers, signal, body: json ? JSON.stringify(json) : body }).catch((error) => {
-    throw error.name === "AbortError" ? error : new ApiError(0, { detail: "the terminal cannot be reached" });
-  });
-  if (response.ok) return response;
-  if (response.status === 401 && session.role) dispatchEvent(new Event("logged-out"));
-  throw new ApiError(response.status, await response.json().catch(() => null));
+  const limit = AbortSignal.any([AbortSignal.timeout(limitMs), ...(signal ? [signal] : [])]);
+  try {
+    const response = await fetch(`/api${path}?${queryString(query)}`, { method, headers, signal: limit, body: json ? JSON.stringify(json) : body });
+    if (response.ok) return await read(response);
+    if (response.status === 401 && session.role) dispatchEvent(new Event("session-ended"));
+    throw new ApiError(response.status, await response.json().catch(() => null));
+  } catch (error) {
+    if (error instanceof ApiError || signal?.aborted) throw error;
+    throw new ApiError(0, { detail: limit.aborted ? "the terminal does not answer" : "the terminal cannot be reached" });
+  }
 }
 
-export async function api(method, path, options) {
-  const response = await send(method, path, options);
-  return response.status === 204 ? null : response.json();
-}
-
-export const get = (path, query, signal) => api("GET", path, { query, signal });
-
-export async function download(method, path, options) {
-  const response = await send(method, path, options);
-  const link = document.createElement("a");
-  link.download = response.headers.get("Content-Disposition").match(/filename="(.+)"/)[1];
-  link.href = URL.createObjectURL(await response.blob());
-  link.click();
-  setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
+export function download(method, path, options) {
+  async function read(response) {
+    const link = document.createElement("a");
+    link.download = response.headers.get("Content-Disposition").match(/filename="(.+)"/)[1];
+    link.href = URL.createObjectURL(await response.blob());
+    link.click();
+    setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
+  }
+  return api(method, path, { ...options, limitMs: LONG_MS, read });
 }
 
 export const pause = (ms) => new Promise((resume) => setTimeout(resume, ms));
-
-/** Runs `step` again and again until the page is left. It rests while the tab is hidden. */
-export async function poll(signal, ms, step, failed) {
-  while (!signal.aborted) {
-    try {
-      if (!document.hidden) await step();
-    } catch (error) {
-      if (!signal.aborted) failed(error);
-      await pause(1000);
-    }
-    await pause(ms);
-  }
-}
-
-/** Calls `receive` with each entry of the audit log after number `after`, until the page is left. */
-export function follow(signal, after, receive) {
-  let source;
-  function connect() {
-    source?.close();
-    // A browser has six connections for a site. Hidden tabs must not hold them all when somebody locks down.
-    if (signal.aborted || document.hidden) return;
-    source = new EventSource(url("/events/stream", { after }));
-    source.onmessage = ({ data }) => {
-      const entry = JSON.parse(data);
-      after = entry.seq;
-      receive(entry);
-    };
-    source.onerror = () => { // it retries a broken connection by itself, but not a refusal such as "busy"
-      if (source.readyState === EventSource.CLOSED) setTimeout(connect, 3000);
-    };
-  }
-  signal.addEventListener("abort", connect);
-  document.addEventListener("visibilitychange", connect, { signal });
-  connect();
-}

@@ -1,80 +1,110 @@
-// The console's frame and its router. A new page is a module in pages/ and a line in PAGES.
-import { api, get, may, session } from "./api.js";
+// The console's frame and its router. A new page is a module in pages/, an import here and a line in PAGES.
+import { api, may, mayAudit, session } from "./api.js";
 import { fill, h } from "./dom.js";
+import { feed } from "./feed.js";
+import { button } from "./forms.js";
 import { icon } from "./icons.js";
-import { entrance } from "./pages/entrance.js";
-import { button, failure, heading, words } from "./ui.js";
+import { keepOffline } from "./offline.js";
+import access from "./pages/access.js";
+import doors from "./pages/doors.js";
+import enrol from "./pages/enrol.js";
+import health from "./pages/health.js";
+import identify from "./pages/identify.js";
+import importPage from "./pages/import.js";
+import live from "./pages/live.js";
+import log from "./pages/log.js";
+import login from "./pages/login.js";
+import people from "./pages/people.js";
+import person from "./pages/person.js";
+import schedules from "./pages/schedules.js";
+import start from "./pages/start.js";
+import { notice, words } from "./ui.js";
 
-// A page's default export takes { id, query, signal } and returns its elements. `signal` aborts when it is left.
+// A page takes { id, query } and returns its elements at once. All are loaded now, so that each opens during an outage.
 const PAGES = [
-  { path: "live", title: "Live", icon: "camera", role: "viewer", needsDoor: true },
-  { path: "people", title: "People", icon: "people", role: "viewer" },
-  { path: "person", title: "Person", under: "people", role: "viewer" },
-  { path: "enrol", title: "Enrol", icon: "enrol", role: "operator" },
-  { path: "import", title: "Import", icon: "import", role: "operator" },
-  { path: "identify", title: "Try a photo", icon: "face", role: "operator" },
-  { path: "schedules", title: "Schedules", icon: "clock", role: "viewer" },
-  { path: "doors", title: "Doors", icon: "door", role: "viewer", needsFleet: true },
-  { path: "log", title: "Audit log", icon: "log", role: "viewer" },
-  { path: "health", title: "Health", icon: "health", role: "viewer" },
-  { path: "access", title: "Accounts", icon: "key", role: "viewer" },
+  { path: "live", page: live, title: "Live", icon: "camera", shown: () => may("viewer") && session.has_door },
+  { path: "people", page: people, title: "People", icon: "people" },
+  { path: "person", page: person, title: "Person", under: "people" },
+  { path: "enrol", page: enrol, title: "Enrol", icon: "enrol", shown: () => may("operator") },
+  { path: "import", page: importPage, title: "Import", icon: "import", shown: () => may("operator") },
+  { path: "identify", page: identify, title: "Try a photo", icon: "face", shown: () => may("operator") },
+  { path: "schedules", page: schedules, title: "Schedules", icon: "clock" },
+  { path: "doors", page: doors, title: "Doors", icon: "door", shown: () => may("viewer") && session.has_fleet },
+  { path: "log", page: log, title: "Audit log", icon: "log", shown: () => mayAudit("viewer") },
+  { path: "health", page: health, title: "Health", icon: "health" },
+  { path: "start", page: start, title: "Get started", under: "health" },
+  { path: "access", page: access, title: "Accounts", icon: "key", shown: () => true },
 ];
 
 const app = document.getElementById("app");
-let visit = new AbortController();
+const brand = () => h("div", { class: "brand" }, h("img", { src: "/static/icon.svg", alt: "" }), "facelatch");
+let parked; // the page on which a session ended, with all that was typed there
 
 function frame(pages) {
   const links = pages.filter((page) => page.icon).map((page) => h("a", { href: `#/${page.path}` }, icon(page.icon), page.title));
-  const logOut = async () => {
-    await api("DELETE", "/session");
-    loggedOut();
-  };
+  const logOut = () => api("DELETE", "/session").then(showLogin);
   return [
-    button("Skip to the page", () => app.querySelector("h1").focus(), "skip"),
     h("aside", {},
-      h("div", { class: "brand" }, h("img", { src: "/static/icon.svg", alt: "" }), "facelatch"),
+      button("Skip to the page", () => app.querySelector("main").focus(), "skip"),
+      brand(),
       h("nav", { "aria-label": "Pages" }, links),
       h("div", { class: "who" }, h("div", {}, h("b", {}, session.name), h("small", {}, words(session.role))), button("Log out", logOut, "small"))),
-    h("main"),
+    h("main", { tabindex: -1 }),
   ];
 }
 
-async function route(event) {
-  visit.abort();
-  const { signal } = (visit = new AbortController());
-  for (const open of document.querySelectorAll("dialog")) open.close();
+function route() {
+  if (!session.role) return showLogin();
+  for (const open of app.querySelectorAll("dialog")) open.close();
   const [place, search] = location.hash.slice(2).split("?");
   const [path, id] = place.split("/");
-  if (!session.role) {
-    app.className = "entrance";
-    fill(app, await entrance(path === "setup" ? id : "", route).catch(failure));
-    app.querySelector("[autofocus]")?.focus();
-    return;
-  }
-  const pages = PAGES.filter((page) => may(page.role) && (session.has_door || !page.needsDoor) && (session.has_fleet || !page.needsFleet));
-  const page = pages.find((one) => one.path === path) ?? pages[0];
-  if (page.path !== path) history.replaceState(null, "", `#/${page.path}`);
+  const pages = PAGES.filter(({ shown }) => shown?.() ?? may("viewer"));
+  const found = pages.find((one) => one.path === path) ?? pages[0];
+  if (found.path !== path) history.replaceState(null, "", `#/${found.path}`);
   if (app.className !== "console") fill(app, frame(pages));
   app.className = "console";
-  document.title = `${page.title} · facelatch`;
-  for (const link of app.querySelectorAll("nav a")) link.ariaCurrent = link.hash === `#/${page.under ?? page.path}` ? "page" : null;
-  const content = await import(`./pages/${page.path}.js`)
-    .then((module) => module.default({ id: id && encodeURIComponent(id), query: new URLSearchParams(search), signal }))
-    .catch((error) => [heading(page.title), failure(error)]);
-  if (signal.aborted) return;
-  fill(app.querySelector("main"), content);
-  if (event?.type !== "refresh") scrollTo(0, 0);
-  app.querySelector("h1").focus({ preventScroll: true });
+  document.title = `${found.title} · facelatch`;
+  for (const link of app.querySelectorAll("nav a")) link.ariaCurrent = link.hash === `#/${found.under ?? found.path}` ? "page" : null;
+  const main = app.querySelector("main");
+  const copy = session.is_copy && notice("warn", "This is a restored copy, so changes here reach no fleet. To put it in the original's place, run facelatch gallery take-over.");
+  fill(main, copy, found.page({ id: id && encodeURIComponent(id), query: new URLSearchParams(search) }));
+  scrollTo(0, 0);
+  main.focus({ preventScroll: true });
 }
 
-function loggedOut() {
+async function enter(who) {
+  Object.assign(session, who);
+  const resumed = parked?.key === sessionKey() && parked.nodes;
+  parked = null;
+  if (!resumed) {
+    const isHome = may("viewer") && !PAGES.some(({ path }) => location.hash.startsWith(`#/${path}`));
+    const isEmpty = isHome && (await api("GET", "/people", { query: { limit: 1 }, limitMs: 3000 }).then(({ total }) => !total, () => false));
+    if (isEmpty) history.replaceState(null, "", "#/start");
+    return route();
+  }
+  app.className = "console";
+  fill(app, resumed);
+  for (const open of app.querySelectorAll("dialog")) {
+    open.open = false;
+    open.showModal();
+  }
+}
+
+const sessionKey = () => [session.name, session.role, location.hash].join();
+
+function showLogin() {
   session.role = null;
-  route();
+  app.className = "login";
+  const findSession = (get) => get("/session").catch((error) => (error.status === 401 ? get("/setup") : Promise.reject(error)));
+  const draw = (found) => (found.role ? queueMicrotask(() => enter(found)) : login(found.needed, enter));
+  fill(app, h("main", {}, brand(), feed(findSession, draw, { limitMs: 3000, placeholder: h("h1", {}, "Connecting…") })));
 }
 
 addEventListener("hashchange", route);
-addEventListener("refresh", route);
-addEventListener("logged-out", loggedOut);
+addEventListener("session-ended", () => {
+  parked = { key: sessionKey(), nodes: [...app.childNodes] };
+  showLogin();
+});
 addEventListener("keydown", (event) => {
   const search = app.querySelector("input[type=search]");
   if (event.key === "/" && search && !event.target.matches("input, select")) {
@@ -82,5 +112,5 @@ addEventListener("keydown", (event) => {
     search.focus();
   }
 });
-Object.assign(session, await get("/session").catch(() => ({})));
 route();
+keepOffline();

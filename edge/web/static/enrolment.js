@@ -1,8 +1,9 @@
 // What the enrol, person and import pages share.
-import { api, session } from "./api.js";
-import { fill, h } from "./dom.js";
-import { liveCanvas } from "./viewfinder.js";
-import { badge, capital, check, choice, counted, field, fields, form, more, notice, row, submit, words } from "./ui.js";
+import { LONG_MS, session } from "./api.js";
+import { fill, h, slot } from "./dom.js";
+import { change, check, choice, field, fields, form, invalid, listed, submit } from "./forms.js";
+import { badge, capital, counted, more, note, notice, row, words } from "./ui.js";
+import { viewfinder } from "./viewfinder.js";
 
 const CAMERA_SECONDS = 3;
 const OVERRIDES = {
@@ -10,6 +11,7 @@ const OVERRIDES = {
   already_enrolled: ["allow_lookalike", "Look-alike, such as a twin"],
   unlike_other_photos: ["allow_unlike", "Unlike their other photos"],
 };
+const WITHOUT_FACE = [["", "No way in"], ["card", "Their card alone"], ["card_and_pin", "Their card and a PIN"]];
 export const STATUS_TONES = { added: "good", updated: "good", refused: "bad" };
 
 /** A stored end is the first moment that is no longer valid, and the form shows the last day. */
@@ -20,27 +22,30 @@ function dateOf(time, isEnd) {
 }
 
 export function detailFields(person, schedules) {
+  const withdrawn = Boolean(person.consent?.withdrawn_at);
   const date = (label, name, time, isEnd, hint) => field(label, name, { type: "date", value: dateOf(time, isEnd), hint });
   return [
     fields(
       field("External id", "external_id", { value: person.external_id, hint: "Your own, such as a staff number." }),
       field("Card", "card", { value: person.card, hint: "123/45678, or one number." }),
       field("Groups", "groups", { value: person.groups?.join(", "), hint: "Separated by commas." }),
-      choice("Schedule", "schedule", [["", "At all hours"], ...schedules.map(({ name }) => [name, name])], { value: person.schedule }),
+      choice("Schedule", "schedule", [["", "By group, or all hours"], ...schedules.map(({ name }) => [name, name])], { value: person.schedule }),
       date("First day", "valid_from", person.valid_from),
       date("Last day", "valid_until", person.valid_until, true),
-      date("Consent given", "consent_given", person.consent?.given_at),
-      field("Consent reference", "consent_reference", { value: person.consent?.reference }),
+      field("Consent given", "consent_given", { type: "date", value: person.consent?.given_on, readonly: withdrawn }),
+      field("Consent reference", "consent_reference", { value: person.consent?.reference, readonly: withdrawn }),
+      choice("Without their face", "without_face", WITHOUT_FACE, { value: person.without_face, hint: "For people who decline, or whom the camera fails." }),
+      field("PIN", "pin", { type: "password", inputmode: "numeric", autocomplete: "new-password", hint: person.has_pin ? "They have one. Type another to replace it." : "For card and PIN." }),
       date("Erase after", "retain_until", person.retain_until, true)),
     check("Needs longer to pass the door", "long_unlock", person.long_unlock),
   ];
 }
 
-/** The form's values as the API takes them. Days become moments here, in the zone in which they were shown. */
+/** The form's values as the API takes them. Days of access become moments here, in the zone in which they were shown. */
 export function asDetails(values) {
   const details = { ...values };
-  if ("groups" in values) details.groups = values.groups.split(",").map((group) => group.trim()).filter(Boolean);
-  for (const [name, days] of Object.entries({ valid_from: 0, consent_given: 0, valid_until: 1, retain_until: 1 })) {
+  if ("groups" in values) details.groups = listed(values.groups);
+  for (const [name, days] of Object.entries({ valid_from: 0, valid_until: 1, retain_until: 1 })) {
     if (!values[name]) continue;
     const date = new Date(`${values[name]}T00:00`);
     date.setDate(date.getDate() + days);
@@ -49,11 +54,11 @@ export function asDetails(values) {
   return details;
 }
 
-/** A form that posts photos, or the door camera's frames, to `path`. `done` gets each outcome that is no refusal. */
-export function captureForm({ path, verb, before, after, done, signal }) {
-  const [result, finder] = [h("div", { class: "slot", "aria-live": "polite" }), h("div", { class: "slot" })];
+/** A form that posts photos, or the door camera's frames, to `path`. */
+export function captureForm({ path, verb, before, after }) {
+  const [result, finder] = [slot({ "aria-live": "polite" }), slot()];
   const overrides = more("Exceptions",
-    h("p", { class: "muted" }, "To take a photo that was refused, give the reason. It goes into the audit log."),
+    note("To take a photo that was refused, give the reason. It goes into the audit log."),
     Object.values(OVERRIDES).map(([name, label]) => field(label, name, { maxlength: 500 })));
 
   async function send(values, source) {
@@ -62,23 +67,16 @@ export function captureForm({ path, verb, before, after, done, signal }) {
     for (const [name, value] of Object.entries({ ...asDetails(values), ...chosen })) {
       for (const one of [value].flat().filter(Boolean)) body.append(name, one);
     }
-    if (!body.has("photos") && source !== "camera") throw new Error("choose at least one photo");
-    const filming = new AbortController();
+    if (!body.has("photos") && source !== "camera" && !values.without_face) throw invalid("photos", "choose at least one photo");
     fill(result);
-    if (source === "camera") {
-      fill(finder, notice("info", "Look at the camera, and turn your head a little to each side."), liveCanvas(AbortSignal.any([signal, filming.signal])));
-    }
+    if (source === "camera") fill(finder, notice("info", "Look at the camera, and turn your head a little to each side."), viewfinder());
     try {
-      const outcome = await api("POST", path, { body }).catch((error) => (error.body?.status ? error.body : Promise.reject(error)));
+      const outcome = await change("POST", path, { body, limitMs: LONG_MS }).catch((error) => (error.body?.status ? error.body : Promise.reject(error)));
       overrides.open = outcome.status === "refused" && outcome.photos.some((photo) => photo.reason in OVERRIDES);
       fill(result, outcomeNotice(outcome));
-      if (outcome.status !== "refused") {
-        element.reset();
-        await done?.(outcome);
-      }
+      if (outcome.status !== "refused") element.reset();
       result.scrollIntoView({ block: "nearest" });
     } finally {
-      filming.abort();
       fill(finder);
     }
   }
@@ -109,6 +107,7 @@ export function reasons(outcome, everyPhoto) {
   const lines = [
     outcome.detail && !photos.some((photo) => photo.detail === outcome.detail) && explain(outcome),
     ...photos.map((photo) => [everyPhoto && badge(words(photo.status), STATUS_TONES[photo.status]), h("code", {}, photo.source), explain(photo)]),
+    ...outcome.changes.map((line) => capital(line.replaceAll(" -> ", " → "))),
     ...outcome.warnings.map((warning) => [badge("Warning", "warn"), capital(warning)]),
   ].filter(Boolean);
   return lines.length > 0 && h("ul", { class: "reasons" }, lines.map((line) => h("li", {}, line)));

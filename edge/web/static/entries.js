@@ -1,7 +1,9 @@
 // How entries of the audit log read.
-import { explain } from "./faces.js";
+import { may } from "./api.js";
 import { h } from "./dom.js";
-import { badge, words } from "./ui.js";
+import { explain } from "./faces.js";
+import { feed } from "./feed.js";
+import { badge, moment, words } from "./ui.js";
 
 export const TONES = {
   granted: "good", denied: "bad", opened: "", closed: "", forced: "bad", held: "warn", tamper: "bad", exit: "", unused: "",
@@ -14,7 +16,16 @@ export const reasonOf = (entry) => explain(entry.reason);
 
 export function personOf({ erased, person_id, name }) {
   if (!person_id) return null;
-  return erased ? h("i", { class: "muted" }, "erased") : h("a", { href: `#/person/${person_id}` }, name ?? "this person");
+  if (erased) return h("i", { class: "muted" }, "erased");
+  return h("a", { href: may("viewer") ? `#/person/${person_id}` : `#/log?person_id=${person_id}` }, name ?? "this person");
+}
+
+/** The latest entries that fit `query`, kept current. */
+export function recent(query) {
+  const when = (time) => (new Date(time).toDateString() === new Date().toDateString() ? new Date(time).toLocaleTimeString() : moment(time));
+  const what = (entry) => (entry.type === "granted" && !query.person_id && personOf(entry)) || reasonOf(entry);
+  const line = (entry) => h("li", {}, typeOf(entry), h("span", {}, what(entry)), h("time", {}, when(entry.time)));
+  return feed((get) => get("/events", query), ({ events }) => h("ul", { class: "recent" }, events.map(line)), { everyMs: 1000 });
 }
 
 export function detailsOf({ details }) {

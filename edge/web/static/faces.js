@@ -4,7 +4,7 @@ import { words } from "./ui.js";
 
 export const COLOURS = { accepted: "#2fd37f", refused: "#ff6259", waiting: "#5cb8ff", other: "#ffffffaa", covered: "#ffb000" };
 
-const REASONS = {
+export const REASONS = {
   match: "Recognised",
   unknown: "Not recognised",
   ambiguous: "Too like two people",

@@ -1,5 +1,6 @@
-// The visitor's screen. Its token is in the address, after the #, so that a kiosk needs no keyboard and no storage.
+// The visitor's screen. Its token is in the address, after the #, so that a kiosk needs no keyboard.
 import { icon } from "./icons.js";
+import { keepOffline } from "./offline.js";
 
 const POLL_MS = 150;
 const PATIENCE_MS = 2500;
@@ -19,10 +20,13 @@ const LOOKS = {
   welcome: ["yes", "yes"],
   refused: ["no", "no"],
   lockdown: ["no", "lock"],
+  unlocked: ["yes", "door"],
   hold_open: ["yes", "door"],
+  enrolling: ["wait", "enrol"],
   out_of_service: ["off", "warning"],
 };
-const OUT_OF_SERVICE = { state: "out_of_service", text: "Out of service" };
+// The site's own words for it are remembered, since they are needed when the terminal cannot be asked.
+const outOfService = (name) => ({ state: "out_of_service", text: localStorage.outOfService ?? "Out of service", name });
 
 const element = (id) => document.getElementById(id);
 let shown;
@@ -30,7 +34,7 @@ let shown;
 function show({ state, text, name, door }) {
   element("clock").textContent = new Date().toLocaleTimeString([], { timeStyle: "short" });
   if (door) element("door").textContent = door;
-  const key = `${state} ${name}`;
+  const key = [state, text, name].join();
   if (key === shown) return;
   shown = key;
   const [tone, symbol] = LOOKS[state] ?? LOOKS.wait;
@@ -44,12 +48,16 @@ async function ask() {
   const token = location.hash.slice(1);
   const headers = token ? { Authorization: `Bearer ${token}` } : {};
   const response = await fetch("/api/screen", { headers, signal: AbortSignal.timeout(PATIENCE_MS) });
-  if (response.status === 401) return { ...OUT_OF_SERVICE, name: "This screen needs a new link from the console" };
-  return response.ok ? response.json() : OUT_OF_SERVICE;
+  if (response.status === 401) return outOfService("This screen needs a new link from the console");
+  if (!response.ok) return outOfService();
+  const message = await response.json();
+  if (localStorage.outOfService !== message.out_of_service) localStorage.outOfService = message.out_of_service;
+  return message;
 }
 
+keepOffline();
 for (;;) {
-  const message = await ask().catch(() => OUT_OF_SERVICE); // never leave a stale "Welcome" up
+  const message = await ask().catch(() => outOfService()); // never leave a stale "Welcome" up
   show(message);
   await new Promise((resume) => setTimeout(resume, message.door ? POLL_MS : 1000));
 }

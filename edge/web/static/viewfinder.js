@@ -1,28 +1,24 @@
 // The door's picture with its faces, kept current.
-import { get, poll } from "./api.js";
 import { h } from "./dom.js";
 import { COLOURS, drawFace, explain, paint } from "./faces.js";
-import { capital } from "./ui.js";
+import { feed } from "./feed.js";
 
-/** `seen` gets each view, or null when there is no picture. */
-export function liveCanvas(signal, seen = () => {}) {
-  const canvas = h("canvas", { role: "img", "aria-label": "The door's camera", hidden: true });
-  const cover = h("p", {}, "Connecting…");
-  const blank = (why) => { // a frozen picture would pass for a live one
-    [canvas.hidden, cover.hidden, cover.textContent] = [true, false, capital(why)];
-    seen(null);
-  };
-  async function step() {
-    const view = await get("/door/live", {}, signal);
-    if (!view) return blank("the camera gives no picture");
-    const picture = h("img", { src: `data:image/jpeg;base64,${view.jpeg}` });
+/** `seen` gets each view, or null when there is no picture: a frozen one would pass for a live one. */
+export function viewfinder(seen = () => {}) {
+  const canvas = h("canvas", { role: "img", "aria-label": "The door's camera" });
+  async function load(get) {
+    const { jpeg, ...view } = (await get("/door/live")) ?? {};
+    if (!jpeg) return {};
+    const picture = h("img", { src: `data:image/jpeg;base64,${jpeg}` });
     await picture.decode();
-    draw(paint(canvas, picture, view.width, view.height), view);
-    [canvas.hidden, cover.hidden] = [false, true];
-    seen(view);
+    return { view, picture };
   }
-  poll(signal, 100, step, (error) => blank(error.message));
-  return h("div", { class: "viewfinder" }, canvas, cover);
+  function show(data) {
+    seen(data?.view ?? null);
+    if (data?.view) draw(paint(canvas, data.picture, data.view.width, data.view.height), data.view);
+    return h("div", { class: "viewfinder" }, data?.view ? canvas : h("p", {}, data ? "The camera gives no picture" : "No picture"));
+  }
+  return feed(load, show, { everyMs: 100, limitMs: 4000, volatile: true });
 }
 
 function draw(pen, { width, height, zone: [left, top, right, bottom], faces, visitor }) {

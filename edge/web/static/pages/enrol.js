@@ -1,22 +1,25 @@
-import { get } from "../api.js";
 import { h } from "../dom.js";
 import { captureForm, detailFields } from "../enrolment.js";
-import { card, check, columns, field, heading, more } from "../ui.js";
+import { feed } from "../feed.js";
+import { check, field } from "../forms.js";
+import { card, columns, heading, more } from "../ui.js";
 
 const ADVICE = [
   "Use a photo with nothing on the face. The door will still know them behind a mask, sunglasses or a scarf.",
   "One person, facing the camera, sharp and lit from the front.",
   "Two or three photos from different days work better than one.",
-  "If somebody has this name already, the photos are added to theirs.",
+  "If somebody has this name and this face already, the photos are added to theirs.",
+  "Somebody who declines needs no photo: give them a card, and choose what opens the door without their face.",
 ];
 
-export default async function enrol({ signal }) {
+export default function enrol() {
   const before = field("Name", "name", { required: true, maxlength: 200 });
-  const after = more("Card, hours and consent", detailFields({}, await get("/schedules")), check("Another person with the same name as somebody enrolled", "namesake"));
+  const details = feed((get) => get("/schedules"), (schedules) => detailFields({}, schedules));
+  const after = more("Card, hours and consent", details, check("Another person with the same name as somebody enrolled", "namesake"));
   return [
     heading("Enrol a person"),
     columns(
-      card(null, captureForm({ path: "/people", verb: "Enrol", before, after, signal })),
+      card(null, captureForm({ path: "/people", verb: "Enrol", before, after })),
       card("What works best", h("ul", { class: "advice" }, ADVICE.map((line) => h("li", {}, line))))),
   ];
 }

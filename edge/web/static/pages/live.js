@@ -1,71 +1,71 @@
 // The door's camera, its controls and its latest events.
-import { api, follow, get, may, poll } from "../api.js";
-import { fill, h } from "../dom.js";
-import { personOf, reasonOf, typeOf } from "../entries.js";
+import { may } from "../api.js";
+import { fill, h, slot } from "../dom.js";
+import { recent } from "../entries.js";
 import { explain, scoreBar } from "../faces.js";
-import { badge, button, capital, card, columns, dialog, facts, failure, heading, muted, note, notice, row, stack, toast, words } from "../ui.js";
-import { liveCanvas } from "../viewfinder.js";
+import { feed } from "../feed.js";
+import { button, change, confirm } from "../forms.js";
+import { badge, capital, card, columns, facts, muted, note, notice, row, stack, toast, words } from "../ui.js";
+import { viewfinder } from "../viewfinder.js";
 
-const RECENT = 4;
-const MODES = { normal: "Normal", hold_open: "Hold open", lockdown: "Lock down" };
+const COMMAND_MS = 6000; // longer than the server lets a command wait
 
-export default async function live({ signal }) {
-  const [door, { events }] = await Promise.all([get("/door"), get("/events", { limit: RECENT })]);
-  const [states, problems, visitor, hints] = [row(), h("div", { class: "slot" }), h("div", { class: "stack visitor" }), stack()];
-  const recent = h("ul", { class: "recent" }, events.map(eventLine));
-  const modes = Object.entries(MODES).map(([mode, text]) =>
-    button(text, () => setMode(mode), mode, { value: mode, disabled: mode === "hold_open" && door.panel_decides }));
-  const screen = h("b");
+export default function live() {
+  const [title, states, screen, visitor, hints] = [h("h1", {}, "Live"), row(), h("b"), h("div", { class: "stack visitor" }), slot()];
+  let asOf; // the server's stamp on the latest state: it drops a command that comes too long after
 
-  function showDoor(state) {
-    fill(states,
-      state.mode !== "normal" && badge(words(state.mode), state.mode === "lockdown" ? "bad" : "warn"),
-      state.panel_decides ? badge("A panel decides") : badge(state.unlocked ? "Unlocked" : "Locked", state.unlocked ? "good" : ""),
-      state.open != null && badge(state.open ? "Open" : "Closed", state.open ? "warn" : ""),
-      state.tampered && badge("Tampered with", "bad"),
-      state.simulated && badge("Simulated door", "info"));
-    fill(problems, Object.entries(state.problems).map(([part, problem]) => notice("warn", h("b", {}, words(part)), capital(problem))));
-    screen.textContent = state.screen || "Look here to enter";
-    for (const one of modes) one.ariaPressed = one.value === state.mode;
+  const send = (method, path, json) => change(method, path, { json, query: { as_of: asOf }, limitMs: COMMAND_MS });
+  const setMode = (mode) => send("PUT", "/door/mode", { mode });
+  const unlock = button("Unlock", () => send("POST", "/door/unlock").then(() => toast("unlocked")), "primary");
+  const hold = button("Hold open", () => confirm("Hold the door open?", "Anybody can walk in until you end it.", "Hold open").then(() => setMode("hold_open")));
+  const release = button("End hold-open", () => setMode("normal"));
+  const lockDown = button("Lock down", () => setMode("lockdown"), "danger");
+  const endLockdown = button("End lockdown", () => confirm("End the lockdown?", "Everybody who has access can enter again.", "End lockdown").then(() => send("DELETE", "/door/lockdown")));
+
+  async function load(get) {
+    const { as_of, ...door } = await get("/door");
+    asOf = as_of;
+    return door;
   }
-  async function setMode(mode) {
-    const action = async () => showDoor(await api("PUT", "/door/mode", { json: { mode } }));
-    if (mode !== "hold_open") return action();
-    return dialog("Hold the door open?", note("Anybody can walk in until the mode is changed."), { verb: "Hold open", kind: "danger", action });
-  }
-  async function unlock() {
-    showDoor(await api("POST", "/door/unlock"));
-    toast("unlocked");
+  function showDoor(door) {
+    fill(states, door ? badges(door) : badge("State unknown", "bad"));
+    screen.textContent = door?.screen ?? "unknown";
+    [release.hidden, endLockdown.hidden] = [door?.mode !== "hold_open", door?.mode !== "lockdown"];
+    if (!door) return null;
+    title.textContent = capital(door.name);
+    unlock.hidden = hold.hidden = door.panel_decides || door.mode !== "normal";
+    return Object.entries(door.problems).map(([part, problem]) => notice("bad", h("b", {}, words(part)), capital(problem)));
   }
   function showView(view) {
-    fill(visitor, view?.visitor ? describe(view.visitor) : note("Nobody is at the door."));
+    fill(visitor, view?.visitor ? describe(view.visitor) : note(view ? "Nobody is at the door." : "There is no picture, so this is unknown."));
     const idle = view?.visitor ? "The camera sees this face well." : "To check the aim, stand where visitors will and look ahead. The shaded part starts no visit.";
     fill(hints, view?.hints.length ? view.hints.map((hint) => notice("warn", hint)) : note(idle));
   }
 
-  showDoor(door);
-  showView(null);
-  poll(signal, 400, async () => showDoor(await get("/door", {}, signal)), (error) => {
-    fill(states, badge("State unknown", "bad"));
-    fill(problems, failure(error));
-  });
-  follow(signal, events[0]?.seq ?? 0, (entry) => {
-    recent.prepend(eventLine(entry));
-    recent.children[RECENT]?.remove();
-  });
-  const controls = may("operator") && card("Door",
-    row(!door.panel_decides && button("Unlock", unlock, "primary"), h("div", { class: "segments", role: "group", "aria-label": "Mode" }, modes)));
   return [
-    heading(capital(door.name), states),
-    problems,
+    h("header", { class: "heading" }, title, states),
+    feed(load, showDoor, { everyMs: 400, limitMs: 4000, volatile: true }),
     columns(
-      stack(liveCanvas(signal, showView), controls),
+      stack(
+        viewfinder(showView),
+        may("operator") && card("Door",
+          h("div", { class: "row controls" }, unlock, hold, release, lockDown, endLockdown),
+          note("A lockdown starts at once, and refuses everybody until it is ended."))),
       stack(
         card("At the door", visitor, note("The screen says: ", screen)),
         card("Aiming the camera", hints),
-        card("Latest events", recent, h("a", { href: "#/log" }, "The whole log")))),
+        card("Latest events", recent({ limit: 4 }), h("a", { href: "#/log" }, "The whole log")))),
   ];
 }
+
+const badges = (door) => [
+  Object.keys(door.problems).length > 0 && badge("Needs attention", "bad"),
+  door.mode !== "normal" && badge(words(door.mode), door.mode === "lockdown" ? "bad" : "warn"),
+  door.panel_decides ? badge("A panel decides") : badge(door.unlocked ? "Unlocked" : "Locked", door.unlocked ? "good" : ""),
+  door.open != null && badge(door.open ? "Open" : "Closed", door.open ? "warn" : ""),
+  door.tampered && badge("Tampered with", "bad"),
+  door.simulated && badge("Simulated door", "info"),
+];
 
 function describe({ candidate, reason, score, threshold, covered, occluded_blocks, quality }) {
   const blocks = h("div", { class: "blocks", "aria-hidden": "true" },
@@ -79,9 +79,4 @@ function describe({ candidate, reason, score, threshold, covered, occluded_block
       ["Picture", quality && `${quality.size.toFixed(0)} px between the eyes, turned ${Math.abs(quality.yaw).toFixed(0)}°`],
     ]),
   ];
-}
-
-function eventLine(entry) {
-  const what = entry.type === "granted" && entry.person_id ? personOf(entry) : reasonOf(entry);
-  return h("li", {}, typeOf(entry), h("span", {}, what), h("time", {}, new Date(entry.time).toLocaleTimeString()));
 }

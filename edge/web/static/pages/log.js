@@ -1,63 +1,90 @@
 // The audit log, newest first. New entries arrive by themselves.
-import { download, follow, get, may, session } from "../api.js";
-import { fill, h } from "../dom.js";
+import { api, download, LONG_MS, mayAudit } from "../api.js";
+import { fill, h, slot } from "../dom.js";
 import { detailsOf, personOf, reasonOf, TONES, typeOf } from "../entries.js";
-import { button, card, choice, counted, dialog, empty, failure, field, heading, moment, muted, notice, row, table, tableRow, toast, valuesOf, words } from "../ui.js";
+import { explain, REASONS } from "../faces.js";
+import { feed } from "../feed.js";
+import { button, choice, dialog, field, fields, form, invalid, valuesOf } from "../forms.js";
+import { card, counted, heading, muted, note, notice, row, table, time, words } from "../ui.js";
 
 const PAGE = 50;
-const MOST_ROWS = 2000;
+const MOST_ROWS = 1000;
 
-export default async function log({ query, signal }) {
-  const person_id = query.get("person_id");
-  const headings = ["Time", ...(session.has_fleet ? ["Door"] : []), "Event", "What", "Person", "Details"];
-  const results = h("div", { class: "log" });
-  const older = button("Older entries", () => load(next));
-  const filters = h("div", { class: "fields", onchange: () => load().catch((error) => fill(results, failure(error))) },
-    choice("Event", "type", [["", "All"], ...Object.keys(TONES).map((type) => [type, words(type)])]),
-    session.has_fleet && field("Door", "door", { value: query.get("door"), placeholder: "Its whole name" }),
-    field("Reason", "reason", { placeholder: "Such as suspended" }),
-    field("From", "since", { type: "datetime-local" }),
-    field("Until", "until", { type: "datetime-local" }));
-  let next, latest, shown;
+export default function log({ query }) {
+  const [person_id, results, reasons] = [query.get("person_id"), slot({ class: "slot log" }), h("datalist", { id: "reasons" })];
+  const filters = form(() => fill(results, entries(where(), reasons)), fields(
+    choice("Event", "type", [["", "All"], ...Object.keys(TONES).map((type) => [type, words(type)])], { value: query.get("type") }),
+    field("Reason", "reason", { value: query.has("reason") ? explain(query.get("reason")) : null, list: "reasons" }),
+    !person_id && field("Person", "person", { type: "search", maxlength: 200 }),
+    field("Door", "door", { value: query.get("door"), placeholder: "Its whole name" })), fields(
+    field("From", "since", { type: "date" }),
+    field("From this time", "since_time", { type: "time", step: 1 }),
+    field("Until", "until", { type: "date" }),
+    field("Until this time", "until_time", { type: "time", step: 1 })), reasons);
+  filters.classList.add("filters");
+  filters.addEventListener("change", () => filters.requestSubmit());
 
   function where() {
-    const { type, door, reason, since, until } = valuesOf(filters);
-    const iso = (local) => local && new Date(local).toISOString();
-    return { type, person_id, door: door?.trim(), reason: reason.trim().toLowerCase().replaceAll(" ", "_"), since: iso(since), until: iso(until) };
+    const { type, reason, person, door, ...dates } = valuesOf(filters);
+    return { type, reason: reasonCode(reason), person, person_id, door: door.trim(), since: moment(dates, "since"), until: moment(dates, "until") };
   }
-  async function load(before) {
-    const asked = (latest = where());
-    const page = await get("/events", { ...asked, before, limit: PAGE }, signal);
-    if (asked !== latest) return;
-    if (before) results.querySelector("tbody").append(...page.events.map((entry) => tableRow(headings, cells(entry))));
-    else fill(results, page.events.length ? table(headings, page.events.map(cells)) : empty("No entry fits."));
-    next = page.next;
-    older.hidden = !next;
-    if (!before) shown = page.events[0]?.seq ?? 0;
-  }
-  function arrive(entry) {
-    const { type, door, reason, since, until } = latest;
-    const time = new Date(entry.time).toISOString();
-    const fits = [[type, entry.type], [door, entry.door], [reason, entry.reason], [person_id, entry.person_id]].every(([wanted, found]) => !wanted || wanted === found);
-    if (!fits || entry.seq <= shown || (since && time < since) || (until && time >= until)) return;
-    const rows = results.querySelector("tbody");
-    if (rows && rows.children.length < MOST_ROWS) rows.prepend(tableRow(headings, cells(entry)));
-    else load().catch(() => {});
-  }
-  async function verify() {
-    const { ok, entries, problem } = await get("/events/verify");
-    if (ok) toast(`the chain is intact: ${counted(entries, "entry", "entries")}`);
-    else dialog("The log is not intact", notice("bad", problem), { verb: "Close" });
-  }
-
-  const { events: [newest] } = await get("/events", { limit: 1 });
-  await load();
-  follow(signal, newest?.seq ?? 0, arrive);
   const exporter = (text, format, kind) => button(text, () => download("GET", "/events/export", { query: { ...where(), format } }), kind);
+
+  fill(results, entries(where(), reasons));
   return [
-    heading("Audit log", may("administrator") && button("Verify", verify), may("operator") && [exporter("Export JSON", "jsonl"), exporter("Export CSV", "csv", "primary")]),
-    card(null, person_id && notice("info", h("span", {}, "These are one person's events. ", h("a", { href: "#/log" }, "Show everybody's"))), filters, results, row(older)),
+    heading("Audit log", mayAudit("administrator") && button("Verify", verify), mayAudit("operator") && [exporter("Export JSON", "jsonl"), exporter("Export CSV", "csv", "primary")]),
+    card(null, person_id && notice("info", h("span", {}, "These are one person's events. ", h("a", { href: "#/log" }, "Show everybody's"))), filters, results),
   ];
 }
 
-const cells = (entry) => [h("time", {}, moment(entry.time)), ...(session.has_fleet ? [entry.door] : []), typeOf(entry), reasonOf(entry), personOf(entry), detailsOf(entry) && muted(detailsOf(entry))];
+/** From the words that the page shows, or the code itself. */
+function reasonCode(text) {
+  const typed = text.trim().toLowerCase();
+  return Object.keys(REASONS).find((code) => REASONS[code].toLowerCase() === typed) ?? typed.replaceAll(/\s+/g, "_");
+}
+
+/** In the browser's zone. An end includes its own day, or its own second. */
+function moment(values, name) {
+  const [date, clock] = [values[name], values[`${name}_time`]];
+  if (clock && !date) throw invalid(name, "give a date for that time");
+  if (!date) return null;
+  const start = new Date(`${date}T${clock || "00:00"}`);
+  if (name === "until") clock ? start.setSeconds(start.getSeconds() + 1) : start.setDate(start.getDate() + 1);
+  return start.getFullYear() < 9999 ? start.toISOString() : null;
+}
+
+/** Each request asks for all that follows the newest entry in hand, so none can be missed. */
+function entries(where, reasons) {
+  let [shown, room] = [{ events: [], more: false }, PAGE];
+
+  async function load(get) {
+    const fresh = await get("/events", { ...where, after: shown.events[0]?.seq, limit: shown.events.length ? MOST_ROWS : room });
+    let [events, more] = fresh.next ? [fresh.events, true] : [[...fresh.events, ...shown.events], shown.more];
+    if (more && events.length < room) {
+      const older = await get("/events", { ...where, before: events.at(-1).seq, limit: Math.min(room - events.length, MOST_ROWS) });
+      [events, more] = [[...events, ...older.events], Boolean(older.next)];
+    }
+    const most = Math.max(room, MOST_ROWS);
+    return { events: events.slice(0, most), more: more || events.length > most };
+  }
+  function draw({ events, more }) {
+    shown = { events, more };
+    const known = new Set([...reasons.options].map(({ value }) => value).concat(events.map(reasonOf)));
+    if (known.size > reasons.options.length) fill(reasons, [...known].sort().map((value) => h("option", { value })));
+    const older = () => {
+      room = events.length + PAGE;
+      return element.reload();
+    };
+    return [table(["Time", "Door", "Event", "Reason", "Person", "Details"], events.map(cells), "No entry fits."), more && row(button("Older entries", older))];
+  }
+  const element = feed(load, draw, { everyMs: 1000 });
+  return element;
+}
+
+const cells = (entry) => [time(entry.time), entry.door, typeOf(entry), reasonOf(entry), personOf(entry), detailsOf(entry) && muted(detailsOf(entry))];
+
+async function verify() {
+  const { ok, entries: count, problem } = await api("GET", "/events/verify", { limitMs: LONG_MS });
+  if (ok) dialog("The log is intact", note(`${counted(count, "entry", "entries")} checked. None was altered, removed or put out of order.`));
+  else dialog("The log is not intact", notice("bad", problem));
+}

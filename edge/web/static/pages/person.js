@@ -1,70 +1,91 @@
 // One person: their details, templates and history, and revoking their access.
-import { api, download, get, may } from "../api.js";
-import { fill, h } from "../dom.js";
+import { api, download, may } from "../api.js";
+import { h } from "../dom.js";
 import { asDetails, captureForm, detailFields } from "../enrolment.js";
-import { reasonOf, typeOf } from "../entries.js";
-import { button, capital, card, columns, day, dialog, empty, field, form, heading, link, moment, more, note, notice, refresh, row, stack, submit, table, toast, valuesOf } from "../ui.js";
+import { recent } from "../entries.js";
+import { feed, refresh } from "../feed.js";
+import { button, change, confirm, dialog, field, form, rowButton, submit, valuesOf } from "../forms.js";
+import { capital, card, columns, day, facts, heading, link, more, note, notice, row, some, stack, table, toast } from "../ui.js";
 import { accessBadge } from "./people.js";
 
-export default async function personPage({ id, signal }) {
+const ACCESS_FIELDS = ["card", "groups", "schedule", "valid_from", "valid_until", "retain_until", "without_face"];
+
+export default function personPage({ id }) {
   const path = `/people/${id}`;
-  const [person, schedules, { events }] = await Promise.all([get(path), get("/schedules"), get("/events", { person_id: id, limit: 6 })]);
-  const templates = h("div");
-
-  async function edit(changes, done) {
-    await api("PATCH", path, { json: changes });
-    toast(done);
-    refresh();
-  }
-  async function showTemplates() {
-    const remove = ({ id: template }) => dialog("Remove this template?", note("The door will no longer compare faces with it."), {
-      verb: "Remove", kind: "danger", action: () => api("DELETE", `${path}/templates/${template}`).then(showTemplates),
-    });
-    const rows = (await get(`${path}/templates`)).map((one) =>
-      [day(one.created_at), capital(one.covered), one.quality.toFixed(2), may("operator") && button("Remove", () => remove(one), "small")]);
-    fill(templates, rows.length ? table(["Added", "Face", "Quality", ""], rows) : empty("With no template, the door cannot recognise them."));
-  }
-
-  // Only what was touched is sent, so that a time of day or a withdrawal that the form cannot show survives.
-  const save = (values) => {
-    const changed = Object.fromEntries(Object.entries(values).filter(([name, value]) => value !== untouched[name]));
-    return edit({ ...asDetails(changed), revision: person.revision }, "saved");
-  };
-  const details = form(save, h("fieldset", { class: "stack", disabled: !may("operator") },
-    field("Name", "name", { value: person.name, required: true, maxlength: 200 }), detailFields(person, schedules), may("operator") && row(submit("Save"))));
-  const untouched = valuesOf(details);
-
-  const confirmed = (title, warning, verb, changes, done) => () => dialog(title, [note(warning), field("Reason", "note", { hint: "Optional. Kept in the audit log." })], {
-    verb, kind: "danger", action: (values) => edit({ ...changes, ...values }, done),
-  });
-  const suspend = confirmed(`Suspend ${person.name}?`, "The door refuses them from now on, until they are reinstated.", "Suspend", { suspended: true }, "suspended");
-  const withdraw = confirmed("Withdraw consent?", "The door refuses them until a new consent is recorded.", "Withdraw", { withdraw_consent: true }, "consent withdrawn");
-  const erase = () => dialog(`Erase ${person.name}?`, note("Their templates, their details and their name in the log are destroyed. No backup brings them back."), {
-    verb: "Erase for good",
-    kind: "danger",
-    async action() {
-      await api("DELETE", path);
-      toast("erased");
-      location.hash = "#/people";
-    },
-  });
-
-  await showTemplates();
-  const withdrawn = person.consent?.withdrawn_at;
-  const toggle = person.suspended ? button("Reinstate", () => edit({ suspended: false }, "reinstated"), "primary") : button("Suspend", suspend, "caution");
-  const history = events.map((entry) => h("li", {}, typeOf(entry), h("span", {}, reasonOf(entry)), h("time", {}, moment(entry.time))));
+  const edit = (json, done) => change("PATCH", path, { json }).then(() => toast(done));
   return [
-    heading(person.name, accessBadge(person), may("operator") && [link("Verify a photo", `#/identify/${id}`), toggle]),
-    withdrawn && notice("warn", `They withdrew their consent on ${day(withdrawn)}. To record a new one, change the date under “Consent given”.`),
+    feed((get) => get(path), (person) => summary(person, edit), { placeholder: heading("Person"), everyMs: 2000 }),
     columns(
+      feed((get) => Promise.all([get(path), get("/schedules")]), ([person, schedules]) => [card("Details", details(person, schedules, edit)), theirData(person, edit)]),
       stack(
-        card("Details", details),
-        may("operator") && card("Their data", row(
-          !withdrawn && button("Withdraw consent", withdraw, "caution"),
-          may("administrator") && [button("Export their data", () => download("POST", `${path}/export`)), button("Erase", erase, "caution")]))),
-      stack(
-        card("Templates", templates,
-          may("operator") && more("Add photos", captureForm({ path: `${path}/templates`, verb: "Add", done: showTemplates, signal }))),
-        card("History", h("ul", { class: "recent" }, history), h("a", { href: `#/log?person_id=${id}` }, "All their events")))),
+        card("Templates",
+          feed((get) => get(`${path}/templates`), (all) => templates(all, path)),
+          may("operator") && more("Add photos", captureForm({ path: `${path}/templates`, verb: "Add" }))),
+        card("History", recent({ person_id: id, limit: 6 }), h("a", { href: `#/log?person_id=${id}` }, "All their events")))),
   ];
+}
+
+/** Asks first, and takes a reason for the log. */
+const asking = (verb, kind, title, effect, action) => button(verb, () =>
+  dialog(title, [note(effect), field("Reason", "note", { hint: "Optional. Kept in the audit log." })], { verb, kind: kind === "caution" ? "danger" : kind, action }), kind);
+
+function summary(person, edit) {
+  const { id, name, suspended, consent } = person;
+  const toggle = suspended
+    ? asking("Reinstate", "primary", `Reinstate ${name}?`, "The door admits them again, within their dates and hours.", (why) => edit({ suspended: false, ...why }, "reinstated"))
+    : asking("Suspend", "caution", `Suspend ${name}?`, "The door refuses them until they are reinstated.", (why) => edit({ suspended: true, ...why }, "suspended"));
+  return [
+    heading(name, accessBadge(person), may("operator") && [link("Verify a photo", `#/identify/${id}`), toggle]),
+    person.suspension && notice("warn", `Suspended by ${person.suspension}.`),
+    !person.schedule && person.hours && notice("info", `Through their groups, they have the hours of ${some(person.hours)}.`),
+    consent?.withdrawn_at && notice("warn", `They withdrew their consent on ${day(consent.withdrawn_at)}.`),
+  ];
+}
+
+/** Only what was touched is sent, so that a time of day that the form cannot show survives. */
+function details(person, schedules, edit) {
+  async function save(values) {
+    const touched = Object.keys(values).filter((name) => values[name] !== stored[name]);
+    const effects = touched.filter((name) => ACCESS_FIELDS.includes(name)).map((name) => [element.elements[name].labels[0].textContent, `${stored[name] || "none"} → ${values[name] || "none"}`]);
+    if (effects.length) await confirm(`Change the access of ${person.name}?`, facts(effects), "Save", "primary");
+    await edit({ ...asDetails(Object.fromEntries(touched.map((name) => [name, values[name]]))), revision: person.revision }, "saved").catch(overtaken);
+  }
+  async function overtaken(error) {
+    if (error.status !== 409 || (await api("GET", `/people/${person.id}`)).revision === person.revision) throw error;
+    toast("not saved: somebody else has changed this person; check the details, and save again", "bad");
+    refresh();
+    throw error;
+  }
+  const element = form(save, h("fieldset", { class: "stack", disabled: !may("operator") },
+    field("Name", "name", { value: person.name, required: true, maxlength: 200 }), detailFields(person, schedules), may("operator") && row(submit("Save"))));
+  const stored = valuesOf(element);
+  return element;
+}
+
+function theirData({ id, name, consent }, edit) {
+  const renew = () => dialog(`Record a new consent of ${name}?`, [
+    note("The door admits them again, within their dates and hours."),
+    field("Consent given", "consent_given", { type: "date", required: true }),
+    field("Consent reference", "consent_reference"),
+  ], { verb: "Record", action: (values) => edit(values, "consent recorded") });
+  async function erase() {
+    await confirm(`Erase ${name}?`, "Their templates, their details and their name in the log are destroyed. No backup brings them back.", "Erase for good");
+    await api("DELETE", `/people/${id}`);
+    toast("erased");
+    location.hash = "#/people";
+  }
+  return may("operator") && card("Their data", row(
+    consent?.withdrawn_at
+      ? button("Record a new consent", renew)
+      : asking("Withdraw consent", "caution", `Withdraw the consent of ${name}?`, "The door refuses them until a new consent is recorded.", (why) => edit({ withdraw_consent: true, ...why }, "consent withdrawn")),
+    may("administrator") && [button("Export their data", () => download("POST", `/people/${id}/export`)), button("Erase", erase, "caution")]));
+}
+
+function templates(all, path) {
+  const effect = ({ origin }) => origin === "photo" && all.filter((one) => one.origin === "photo").length === 1
+    ? "It is their only photo, so the door will no longer recognise them." : "The door will no longer compare faces with it.";
+  const source = (one) => (one.origin === "photo" ? "A photo" : `Learned at the door, until ${day(one.expires_at)}`);
+  const remove = (one) => confirm("Remove this template?", effect(one), "Remove").then(() => change("DELETE", `${path}/templates/${one.id}`));
+  const cells = (one, at) => [day(one.created_at), source(one), capital(one.covered), one.quality.toFixed(2), may("operator") && rowButton("Remove", `template ${at + 1}`, () => remove(one))];
+  return table(["Added", "From", "Face", "Quality", ""], all.map(cells), "With no template, the door cannot recognise them.");
 }

@@ -1,27 +1,29 @@
-"""The Doors page and its routes."""
+"""The Doors page and its routes, with a real NATS server."""
 
-from contextlib import closing
+import re
+from contextlib import ExitStack, closing
 
 import pytest
 from playwright.sync_api import expect
 
-from edge.fleet import overview
+from edge.fleet import joining, overview
 from edge.fleet.sync_process import Vitals
 from edge.gallery.records import Person
 from edge.terminal.audit import AuditLog
 from edge.terminal.events import Event
 from edge.web.services import Services
 from edge.web.settings import ServerSettings
+from tests.edge.fleet.conftest import new_fleet  # noqa: F401
 from tests.edge.fleet.rig import STARTER_MAP, face, until
+from tests.edge.web.browser.rig import Camera, Site, Terminal
 from tests.edge.web.conftest import Web
-from tests.edge.web.support import running
-from tests.edge.web.test_browser import CHROMIUM, console, set_up  # noqa: F401
+from tests.edge.web.support import EILEEN, PASSWORD, at_the_door, jpeg, running
 
 pytestmark = pytest.mark.fleet
 
 
 @pytest.fixture
-def fleet(new_fleet, bundle):
+def fleet(new_fleet, bundle):  # noqa: F811
     """Doors in four states, and an enrolment from one."""
     with new_fleet(space=bundle.manifest.feature_space) as fleet:
         fleet.admin.set_group("laboratory", ["chemists"])
@@ -62,19 +64,63 @@ def test_the_routes_and_their_roles(fleet):
         assert "test administrator" in web.events(reason="door_revoked")[0]["details"]["actor"]
 
 
-@pytest.mark.skipif(not CHROMIUM, reason="needs chromium on the PATH")
-def test_the_page_of_a_server_that_publishes_by_itself(fleet, console, tmp_path):  # noqa: F811
+def test_from_set_up_to_an_approval_on_a_host_that_publishes_by_itself(fleet, browser, tmp_path):
     fleet.host.stop()
     with running(tmp_path, "serve", *fleet.host.options) as server:
-        set_up(console, server)
+        console = browser.tab(server.url).open(server.printed(r"administrator: (\S+)\n"))
+        console.type(name="admin", password=PASSWORD, again=PASSWORD)
+        console.look("set-up")
+        console.press("Create the administrator")
         console.go("Doors")
         for text in ("Ada <i>", "Lab <b>2", "Camera: no picture for 40 s", "so it takes no templates"):
             console.sees(text)
         console.look("doors")
-        console.press("Approve")
+
+        console.press("New door group")
+        console.type(name="laboratory", admits="everybody else")
+        console.press("Save")
+        console.marks("name", "already")
+        console.press("Cancel")
+        console.press("Edit all")
+        console.field("everybody").uncheck()
+        console.type(admits="chemists")
+        console.press("Save")
+        console.confirm(re.compile("Lose them.*Filler 0.*Filler 4"), "Change")
+        expect(console.page.locator("dialog")).to_have_count(0)
+
+        console.press("Approve Ada <i>")
+        console.press("Next")
+        console.confirm("they can open no door", "Cancel")
         console.type(groups="chemists")
-        console.press("Approve")
+        console.press("Next")
+        console.confirm("They can open the doors of", "Approve")
         until(lambda: "Ada <i>" in fleet.front.names())
         console.page.get_by_role("link", name="Front").click()
-        expect(console.page.get_by_role("row", name="Forced")).to_contain_text("Front")
-        console.look("doors-log")
+        expect(console.rows("Forced")).to_contain_text("Front")
+        console.open("log")
+        expect(console.rows("Person added", "Ada <i>").first).to_be_visible()
+
+
+@pytest.mark.slow
+def test_one_enrolment_at_the_host_reaches_two_running_doors(new_fleet, bundle, browser, tmp_path):  # noqa: F811
+    with ExitStack() as stack:
+        fleet = stack.enter_context(new_fleet(space=bundle.manifest.feature_space))
+        fleet.admin.set_group("laboratory", ["chemists"])
+        camera = Camera(tmp_path / "camera")
+        stack.callback(camera.stop)
+        for name, group in (("Front", "all"), ("Lab", "laboratory")):
+            (tmp_path / name).mkdir()
+            door = Terminal(tmp_path / name, camera, name=name)
+            joining.join(door.gallery, joining.read_invitation(fleet.invite(name, group)))
+            stack.enter_context(closing(door.start()))
+        server = stack.enter_context(running(tmp_path, "serve", *fleet.host.options))
+        site = Site(fleet.host.gallery, server.url)
+        stack.callback(site.api.close)
+        site.enrol(EILEEN, jpeg(EILEEN))
+        console = browser.tab(site.url, site.session).open("doors")
+        expect(console.rows("Front").locator("[data-label=People]")).to_have_text("1", timeout=90_000)
+        console.sees("All is well", 90_000)
+        camera.show(at_the_door("mask"))
+        console.open("log")
+        expect(console.rows("Granted")).to_have_text([re.compile(f"Front.*{EILEEN}")])
+        expect(console.rows("Lab", "Denied").first).to_be_visible()
