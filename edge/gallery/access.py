@@ -90,14 +90,3 @@ def _by_time(person: Person, hours: list[Schedule] | None, at: datetime) -> Barr
     if hours is not None and not any(schedule.covers(at) for schedule in hours):
         return Barred.OUTSIDE_SCHEDULE
     return None
-
-
-def why_barred(person: Person, schedule: Schedule | None, at: datetime, *, clock_trusted: bool = True) -> Barred | None:
-    """The record's part alone."""
-    if person.suspended:
-        return Barred.SUSPENDED
-    if person.withdrew_consent:
-        return Barred.CONSENT_WITHDRAWN
-    if not clock_trusted and (person.valid_from or person.valid_until or person.schedule or person.retain_until):
-        return Barred.CLOCK_UNTRUSTED
-    return _by_time(person, hours_of(person, [schedule] if schedule else []), at)

@@ -4,13 +4,12 @@ import json
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from datetime import date, datetime
+from datetime import date
 from pathlib import Path
 
 import msgspec
 
 from edge.errors import GalleryError
-from edge.gallery.access import Barred, why_barred
 from edge.gallery.crypto import DamagedError, Sealer
 from edge.gallery.directory import Directory, Listing
 from edge.gallery.keys import KeyFile
@@ -112,11 +111,6 @@ class GalleryReader(Vault):
             )
             return Page(self._people_with([line.id for line in found[max(offset, 0) :][:limit]]), len(found))
 
-    def why_barred(self, person: Person, at: datetime, *, clock_trusted: bool = True) -> Barred | None:
-        """None if the person may enter at this time."""
-        schedule = self.schedule(person.schedule) if person.schedule else None
-        return why_barred(person, schedule, at, clock_trusted=clock_trusted)
-
     def hours_of(self, person: Person) -> list[Schedule] | None:
         """See `schedules.hours_of`, which is quicker for many people."""
         return hours_of(person, self.schedules()) if person.schedule or person.groups else None
@@ -158,8 +152,6 @@ class GalleryReader(Vault):
         """The ids and patterns of a person's templates, without reading a map."""
         with self.session() as session:
             return [TemplateEntry(*entry) for entry in self._template_list(session, session.owner(person_id))]
-
-    roster = template_entries
 
     def changes(self, since_revision: int = 0, space: str | None = None) -> Iterator[Change]:
         """Everybody changed or erased after a revision, oldest change first, with their sketches of `space`.

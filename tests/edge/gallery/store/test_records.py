@@ -1,5 +1,6 @@
 import unicodedata
 from datetime import date, datetime, timedelta, timezone
+from types import SimpleNamespace
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -8,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edge.errors import GalleryError
-from edge.gallery.access import Barred, why_barred
+from edge.gallery.access import AccessCheck, Barred
 from edge.gallery.records import Consent, Person, Template, card_value, parse_moment
 from edge.gallery.schedules import Schedule, Window
 
@@ -89,14 +90,18 @@ def test_a_map_without_a_direction_is_refused(value):
         ({"schedule": "missing"}, Barred.OUTSIDE_SCHEDULE),
     ],
 )
-def test_why_barred(fields, expected):
-    assert why_barred(Person(name="Ada", **fields), schedule("mon 09:00-17:00"), NOW) == expected
+def test_why_barred(gallery, fields, expected):
+    gallery.put_schedule(schedule("mon 09:00-17:00"))
+    assert check_at_noon(gallery).why_barred(Person(name="Ada", **fields)) == expected
 
 
-def test_an_untrusted_clock_bars_only_those_who_depend_on_it():
-    assert why_barred(Person(name="Ada"), None, NOW, clock_trusted=False) is None
-    dated = Person(name="Ada", valid_until=NOW + HOUR)
-    assert why_barred(dated, None, NOW, clock_trusted=False) == Barred.CLOCK_UNTRUSTED
+def test_an_untrusted_clock_bars_only_those_who_depend_on_it(gallery):
+    people = [Person(name="Ada"), Person(name="Ada", valid_until=NOW + HOUR)]
+    assert check_at_noon(gallery, doubt="no time server").why_each_barred(people) == [None, Barred.CLOCK_UNTRUSTED]
+
+
+def check_at_noon(gallery, doubt=None):
+    return AccessCheck(gallery, SimpleNamespace(now=lambda: NOW, doubt=lambda: doubt))
 
 
 def test_an_overnight_window_belongs_to_the_day_it_starts():

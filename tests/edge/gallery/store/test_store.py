@@ -7,7 +7,6 @@ import pytest
 
 from edge.errors import GalleryError
 from edge.gallery import reader
-from edge.gallery.access import Barred
 from edge.gallery.integrity import find_damage
 from edge.gallery.records import Person, utc_now
 from edge.gallery.schedules import Schedule, Window
@@ -140,8 +139,7 @@ def test_schedules(gallery, enrol):
         enrol(schedule="days")
     days = gallery.put_schedule(Schedule(name="days", zone="UTC", windows=(Window.parse("daily 08:00-18:00"),)))
     person = enrol(schedule="days")
-    assert gallery.why_barred(person, utc_now().replace(hour=9)) is None
-    assert gallery.why_barred(person, utc_now().replace(hour=19)) == Barred.OUTSIDE_SCHEDULE
+    assert gallery.hours_of(person) == [days]
     assert gallery.put_schedule(days).revision == 2
     with pytest.raises(ConflictError):
         gallery.put_schedule(days)

@@ -1,5 +1,0 @@
-"""Moved to edge.system.sqlite."""
-
-from edge.system.sqlite import connect
-
-__all__ = ["connect"]
