@@ -50,8 +50,8 @@ class AccessCheck:
         """None if they may enter. Consent is to the use of a face, so it does not bear on a card alone."""
         return self.why_each_barred([person], by_face=by_face)[0]
 
-    def why_each_barred(self, people: Iterable[Person], *, by_face: bool = True) -> list[Barred | None]:
-        """The same for a list, with the door's own state read once."""
+    def why_each_barred(self, people: Iterable[Person], *, by_face: bool | None = None) -> list[Barred | None]:
+        """The same for a list, with the door's own state read once. By default, by any way in that each one has."""
         now, trusted, schedules = self.clock.now(), self.clock.doubt() is None, self._gallery.schedules()
         held = lease.read(self._gallery)
         by_lease = held and self.lease.obstacle(held)
@@ -60,7 +60,7 @@ class AccessCheck:
         def answer(person: Person) -> Barred | None:
             if person.suspended:
                 return Barred.SUSPENDED
-            if by_face and person.withdrew_consent:
+            if person.withdrew_consent and (not person.without_face if by_face is None else by_face):
                 return Barred.CONSENT_WITHDRAWN
             hours = hours_of(person, schedules)
             if trusted and (by_time := _by_time(person, hours, now)):

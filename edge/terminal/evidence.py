@@ -2,6 +2,7 @@
 
 from collections import deque
 from dataclasses import dataclass, field
+from functools import cache, partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,13 +42,14 @@ class Fusion:
 class Likeness:
     def __init__(self, recognizer: Recognizer) -> None:
         self._recognizer = recognizer
+        self._one_to_one_bar = cache(partial(recognizer.thresholds.calibrated, templates=1))
 
     def may_be_one_person(self, first: Look, second: Look) -> bool:
         """The bar is that of a 1:1 match, which a turn of the head or a mask put on usually clears."""
         pattern = self._recognizer.bundle.manifest.calibration.widen(first.pattern | second.pattern)
         if pattern is None:
             return False
-        return self._cosine(first, second, pattern) >= self._recognizer.thresholds.calibrated(pattern, templates=1)
+        return self._cosine(first, second, pattern) >= self._one_to_one_bar(pattern)
 
     def one_sighting(self, first: Look, second: Look) -> bool:
         """The stricter question. It cannot be asked across a change of cover, where the looser one stands in."""

@@ -31,6 +31,8 @@ class Faults:
         self._now_s = 0.0
 
     def report(self, part: str, problem: str | None) -> None:
+        if problem is None and part not in self._faults:  # several times in every frame
+            return
         with self._mutex:
             known = self._faults.get(part)
             if problem is None:

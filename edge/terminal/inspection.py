@@ -33,8 +33,7 @@ class Inspector:
     def find(self, frame: Frame, *, occupied: bool) -> list[Detection] | None:
         """The faces, or None for a still scene that was not searched."""
         with self._faults.guard("detection"), self._recognizer.turn:
-            stirred = self._motion.stirred(frame.image, frame.time)
-            if not (stirred or occupied or self._faults.has("detection")):
+            if not (occupied or self._motion.stirred(frame.image, frame.time) or self._faults.has("detection")):
                 return None
             return self._recognizer.analyzer.find_in_frame(frame.image)
 

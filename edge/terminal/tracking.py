@@ -47,10 +47,6 @@ class Position(NamedTuple):
     centre: complex
     size: float
 
-    def near(self, other: "Position") -> bool:
-        steady_size = 1 / MAX_GROWTH <= self.size / other.size <= MAX_GROWTH
-        return steady_size and abs(self.centre - other.centre) <= MAX_DRIFT * self.size
-
 
 class Tracker:
     """Follows the nearest face in the trigger zone. Who it belongs to is not geometry's to say: see `Evidence`."""
@@ -100,7 +96,12 @@ class Tracker:
         trail = self._trail
         while len(trail) > 2 and position.time_s - trail[1].time_s >= self._settings.pause_s:
             trail.popleft()
-        steady = next((count for count, past in enumerate(reversed(trail)) if not position.near(past)), len(trail))
+        _, centre, size = position
+        smallest, largest, reach, steady = size / MAX_GROWTH, size * MAX_GROWTH, size * MAX_DRIFT, 0
+        for _, past_centre, past_size in reversed(trail):
+            if not (smallest <= past_size <= largest and abs(centre - past_centre) <= reach):
+                break
+            steady += 1
         while len(trail) > steady:
             trail.popleft()
         trail.append(position)

@@ -10,8 +10,9 @@ import msgspec
 from msgspec import json, msgpack
 
 from edge.gallery.crypto import DamagedError, Sealer, derive
+from edge.gallery.reader import GalleryReader
 from edge.gallery.records import JournalEntry
-from edge.gallery.vault import Session, UnknownPersonError, Vault
+from edge.gallery.vault import Session, UnknownPersonError
 from edge.terminal.audit.records import EPOCH, AuditError, Entry, LogHead, microseconds
 from edge.terminal.events import EVENT_TYPES, Detail, Event
 
@@ -56,7 +57,7 @@ _encode = json.Encoder(enc_hook=lambda scalar: scalar.item()).encode  # scores a
 
 
 class Chain:
-    def __init__(self, gallery: Vault) -> None:
+    def __init__(self, gallery: GalleryReader) -> None:
         self._gallery = gallery
         key = gallery.subkey("audit")
         self._sealer = Sealer(derive(key, "body"))
@@ -105,6 +106,9 @@ class Chain:
             facts = json.decode(personal)
             name, facts = facts if row.journal is None else (facts.pop("name", None), facts)
             details = facts | details
+        elif row.person_id is not None and row.personal is None:  # a fleet's host logs people before it approves them
+            with suppress(DamagedError):
+                name = getattr(self._gallery.person(row.person_id), "name", None)
         event = Event(
             type=row.type,  # type: ignore[arg-type]
             time=EPOCH + timedelta(microseconds=row.time),
@@ -115,7 +119,7 @@ class Chain:
             frame=frame,
             details={key: _flat(value) for key, value in details.items()},
         )
-        return Entry(row.seq, event, erased=row.person_id is not None and personal is None)
+        return Entry(row.seq, event, erased=row.person_id is not None and personal is None and name is None)
 
     def walk(self, start: Checkpoint, rows: Iterable[Any]) -> Iterator[Row]:
         """Yields the rows for as long as they follow from the checkpoint."""

@@ -8,7 +8,7 @@ import pytest
 from edge.gallery import lease
 from edge.gallery.access import AccessCheck
 from edge.gallery.lockdown import store_lockdown
-from edge.gallery.records import Person, utc_now
+from edge.gallery.records import Consent, Person, utc_now
 from edge.gallery.schedules import Schedule, Window
 from edge.gallery.store import Gallery
 from edge.gallery.timekeeping import GalleryClock, TerminalClock
@@ -42,6 +42,13 @@ def test_the_answer_covers_the_fleet_and_the_mode(gallery):
     assert check.why_barred(ada) == "awaiting_approval"
     gallery.set_state(lease.ITEM + ada.id, b"the fleet's")
     assert check.why_each_barred([ada, ada.replace(suspended=True)]) == [None, "suspended"]
+
+
+def test_withdrawn_consent_bars_the_face_and_not_a_card_that_is_allowed_alone(gallery):
+    ada = Person(name="Ada", card="1/1", consent=Consent(given_at=utc_now(), withdrawn_at=utc_now()))
+    check, with_card = AccessCheck(gallery), ada.replace(without_face="card")
+    assert check.why_each_barred([ada, with_card]) == ["consent_withdrawn", None]
+    assert check.why_barred(with_card) == "consent_withdrawn"
 
 
 def test_a_groups_hours_bind_its_members_and_need_the_clock(gallery):

@@ -217,6 +217,15 @@ def test_a_simulated_entry_keeps_its_mark_after_an_erasure(gallery, log, ada):
     assert log.since(1)[0].event.details == {"simulated": True}
 
 
+def test_an_entry_from_before_somebody_was_added_gets_their_name_until_they_are_erased(gallery, log):
+    bo = Person(name="Bo")
+    seq = log.append(Event(type="denied", reason="awaiting_approval", person_id=bo.id, name=bo.name))
+    gallery.add_person(bo)
+    assert [(entry.event.name, entry.erased) for entry in log.since(seq - 1, 1)] == [("Bo", False)]
+    gallery.erase(bo.id)
+    assert [(entry.event.name, entry.erased) for entry in log.since(seq - 1, 1)] == [(None, True)]
+
+
 def test_the_log_outlives_a_key_rotation(gallery, log, ada):
     log.append(grant(ada))
     head = log.head()
