@@ -81,13 +81,13 @@ def run(
     terminal.listen(show)
     handlers = {stop: signal.signal(stop, lambda *_: terminal.stop()) for stop in (signal.SIGTERM, signal.SIGINT)}
     try:
-        with terminal, ExitStack() as beside:
+        with terminal, ExitStack() as children:
             if config.web:
                 from edge.web.launcher import server_process
 
-                beside.enter_context(server_process(terminal, config.web))
+                children.enter_context(server_process(terminal, config.web))
             if config.camera.live:
-                beside.enter_context(_syncing(terminal))
+                children.enter_context(_syncing(terminal))
             announce_backend(terminal.recognizer.backend.description)
             if not config.doors.has_real_output:
                 click.echo("door: simulated", err=True)

@@ -3,7 +3,7 @@
 from collections import deque
 from dataclasses import dataclass
 
-from edge.terminal.evidence import Likeness, Look
+from edge.terminal.evidence import Look, LookComparer
 
 WINDOW_S = 60.0
 DISGUISES = 5  # this many times one face's refusals, with nobody admitted between them, pause the door for all
@@ -19,8 +19,8 @@ class _Refusal:
 class Backoff:
     """Counts refusals by card where there is one, and otherwise by face. So a card bypasses a face's back-off."""
 
-    def __init__(self, likeness: Likeness, refusals: int, duration_s: float) -> None:
-        self._likeness, self._limit, self._duration_s = likeness, refusals, duration_s
+    def __init__(self, comparer: LookComparer, refusals: int, duration_s: float) -> None:
+        self._comparer, self._limit, self._duration_s = comparer, refusals, duration_s
         self._recent: deque[_Refusal] = deque(maxlen=256)
         self._in_a_row: deque[float] = deque(maxlen=DISGUISES * refusals)
 
@@ -41,7 +41,7 @@ class Backoff:
         return [
             refusal.time_s
             for refusal in self._recent
-            if refusal.claimed == claimed and (claimed or self._likeness.may_be_one_person(refusal.look, look))
+            if refusal.claimed == claimed and (claimed or self._comparer.may_be_one_person(refusal.look, look))
         ]
 
     def blocks(self, claimed: str | None, look: Look, now_s: float) -> bool:

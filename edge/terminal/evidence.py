@@ -39,7 +39,7 @@ class Fusion:
     liveness: float | None
 
 
-class Likeness:
+class LookComparer:
     def __init__(self, recognizer: Recognizer) -> None:
         self._recognizer = recognizer
         self._one_to_one_bar = cache(partial(recognizer.thresholds.calibrated, templates=1))
@@ -65,8 +65,8 @@ class Likeness:
 
 
 class Evidence:
-    def __init__(self, likeness: Likeness) -> None:
-        self._likeness = likeness
+    def __init__(self, comparer: LookComparer) -> None:
+        self._comparer = comparer
         self._looks: deque[Look] = deque(maxlen=16)
         self._liveness: deque[float] = deque(maxlen=LIVENESS_MEMORY)
         self._latest: Look | None = None
@@ -76,7 +76,7 @@ class Evidence:
         """Whether this is still the same person. The best look so far bridges a turn of the head."""
         if self._latest is None or self._best is None:
             return True
-        same = self._likeness.one_sighting if strictly else self._likeness.may_be_one_person
+        same = self._comparer.one_sighting if strictly else self._comparer.may_be_one_person
         return same(look, self._latest) or same(look, self._best)
 
     def add(self, look: Look) -> None:
@@ -97,7 +97,7 @@ class Evidence:
         *older, newest = self._looks
         recent = [look for look in older if look.can_join(newest)]
         # Each is checked against the newest: a chain of neighbours could lead from one face to another.
-        alike = [look for look in recent if self._likeness.may_be_one_person(look, newest)]
+        alike = [look for look in recent if self._comparer.may_be_one_person(look, newest)]
         chosen = [newest, *sorted(alike, key=lambda look: -look.quality)[: MAX_FUSED - 1]]
         if len(chosen) < MIN_FUSED:
             return None

@@ -10,7 +10,7 @@ from edge.gallery.thresholds import Verdict
 from edge.recognizer import Recognizer
 from edge.terminal.backoff import Backoff
 from edge.terminal.config import TerminalConfig
-from edge.terminal.evidence import Evidence, Fusion, Likeness, Look
+from edge.terminal.evidence import Evidence, Fusion, Look, LookComparer
 from edge.terminal.faults import Faults
 from edge.terminal.gate import Candidate, Gate
 from edge.terminal.inspection import Inspection, Inspector
@@ -80,8 +80,8 @@ class Visits:
         self._recognizer, self._policy, self._gate, self._faults = recognizer, policy, gate, faults
         self._learner = learner
         self._inspector = Inspector(recognizer, faults, policy.checks_liveness)
-        self._tracker, self._likeness = Tracker(config.visit), Likeness(recognizer)
-        self._backoff = Backoff(self._likeness, config.visit.backoff_after, config.visit.backoff_s)
+        self._tracker, self._comparer = Tracker(config.visit), LookComparer(recognizer)
+        self._backoff = Backoff(self._comparer, config.visit.backoff_after, config.visit.backoff_s)
         self._displaced: deque[Visit] = deque(maxlen=REMEMBER_VISITS)
         self._waiting_card: Claim | None = None
         self._looked_s = self._now_s = self._ignoring_until_s = -math.inf
@@ -114,7 +114,7 @@ class Visits:
             elif self.visit is None:
                 self.prompt = "look_at_camera" if self._waiting_card else "idle"
             return
-        visit = self.visit = self.visit or Visit(Evidence(self._likeness), frame.time, frame.time)
+        visit = self.visit = self.visit or Visit(Evidence(self._comparer), frame.time, frame.time)
         visit.seen_s = frame.time
         just_paused, self._was_paused = self._tracker.paused and not self._was_paused, self._tracker.paused
         interval_s = WATCH_EVERY_S if visit.decided and not self._waiting_card else LOOK_EVERY_S
@@ -222,7 +222,7 @@ class Visits:
         if returning := next(known, None):
             self._displaced.remove(returning)
         self._displaced.append(visit)
-        self.visit = visit = returning or Visit(Evidence(self._likeness), look.time_s, look.time_s)
+        self.visit = visit = returning or Visit(Evidence(self._comparer), look.time_s, look.time_s)
         visit.seen_s, visit.blocked_s, visit.told_s = look.time_s, None, look.time_s if visit.decided else None
         self._tracker.restart_pause()
         self._gate.visitor_changed()

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, TypeVar, get_args
 from edge.terminal.doors.cards import Card, CardError
 from edge.terminal.doors.inputs import Input, Inputs, wired
 from edge.terminal.doors.lock import Lock
-from edge.terminal.doors.messages import Message
+from edge.terminal.doors.notifier import Notifier
+from edge.terminal.doors.payload import Payload
 from edge.terminal.doors.records import GRANT_LIFETIME_S, Command, DoorError, Emit, Grant, Mode, Status
-from edge.terminal.doors.reports import Reports
 from edge.terminal.doors.settings import DoorSettings, InputSettings
 from edge.terminal.doors.wiegand_reader import WiegandReader
 from edge.terminal.events import Event
@@ -56,8 +56,8 @@ class Doors:
         self._osdp: OsdpPanel | None = None
         self._mqtt: Mqtt | None = None
         self._webhook: Webhook | None = None
-        self._reports = Reports(settings.name, on_event)
-        self._reports.on_health = self._show_status
+        self._notifier = Notifier(settings.name, on_event)
+        self._notifier.on_health = self._show_status
         self._hardware, self._network = ExitStack(), ExitStack()
         try:
             self._open_hardware()
@@ -112,9 +112,9 @@ class Doors:
         """
         with self._mutex:
             if reason := "expired" if grant.expired else self.obstacle(grant.card):
-                self._reports.event("undelivered", reason, grant)
+                self._notifier.event("undelivered", reason, grant)
             elif (link := self._wiegand or self._osdp) and self.settings.panel and grant.card:
-                link.exchange.offer(grant, Card.parse(grant.card).frame(self.settings.panel.bits))
+                link.cards.offer(grant, Card.parse(grant.card).frame(self.settings.panel.bits))
             else:
                 self._lock.grant(grant)
         return reason is None
@@ -133,7 +133,7 @@ class Doors:
             if not (link := self._wiegand or self._osdp):
                 self._lock.set_mode(mode)
             elif mode == "lockdown":
-                link.exchange.cancel("lockdown")
+                link.cards.cancel("lockdown")
         self._status_changed()
         return True
 
@@ -141,22 +141,22 @@ class Doors:
         """Send a logged event to MQTT and the webhook. A `granted` one goes out at once or never."""
         if not (self._mqtt or self._webhook):
             return
-        message = Message.of(event)
-        if message.is_grant and (self._mode == "lockdown" or self._closed):
+        payload = Payload.of(event)
+        if payload.is_grant and (self._mode == "lockdown" or self._closed):
             return
         if self._mqtt:
-            self._mqtt.publish(message)
+            self._mqtt.publish(payload)
         # News of the webhook itself could fail or succeed in turn, and so feed on itself.
         if self._webhook and event.details.get("part") != "webhook":
-            self._webhook.publish(message)
+            self._webhook.publish(payload)
 
     def health(self) -> dict[str, str | None]:
         """What is wrong with each configured part, or None."""
         self._lock.check()
-        return self._reports.health()
+        return self._notifier.health()
 
     def status(self) -> Status:
-        problem = any(self._reports.health().values())
+        problem = any(self._notifier.health().values())
         return Status(self._mode, self._lock.unlocked, self._inputs.get("contact"), self._inputs.get("tamper"), problem)
 
     def close(self) -> None:
@@ -165,7 +165,7 @@ class Doors:
                 return
             self._closed = True
         # The lock first; the network last, so that it can carry the final events.
-        with self._network, closing(self._reports):
+        with self._network, closing(self._notifier):
             self._hardware.close()
         atexit.unregister(self.close)
 
@@ -185,24 +185,24 @@ class Doors:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
     def _open_hardware(self) -> None:
-        settings, reports, inputs = self.settings, self._reports, self._input_settings
+        settings, notifier, inputs = self.settings, self._notifier, self._input_settings
         # First, as a crash may have left the relay energised and anything below may fail.
-        self._lock = Lock(settings.relay, inputs.held_s, reports, self._status_changed)
+        self._lock = Lock(settings.relay, inputs.held_s, notifier, self._status_changed)
         try:
             if settings.wiegand:
                 from edge.terminal.doors.wiegand import WiegandPanel
 
-                self._wiegand = WiegandPanel(settings.wiegand, reports, has_led=inputs.panel_led is not None)
+                self._wiegand = WiegandPanel(settings.wiegand, notifier, has_led=inputs.panel_led is not None)
                 self._hardware.callback(self._wiegand.close)
             if settings.osdp:
                 from edge.terminal.doors.osdp_panel import OsdpPanel
 
-                self._osdp = OsdpPanel(settings.osdp, reports)
+                self._osdp = OsdpPanel(settings.osdp, notifier)
                 self._hardware.callback(self._osdp.close)
             if wired(inputs):
-                self._hardware.callback(Inputs(inputs, reports, self._input_changed).close)
+                self._hardware.callback(Inputs(inputs, notifier, self._input_changed).close)
             if settings.wiegand_reader:
-                reader = WiegandReader(settings.wiegand_reader, reports, self._card_read, self._key_pressed)
+                reader = WiegandReader(settings.wiegand_reader, notifier, self._card_read, self._key_pressed)
                 self._hardware.callback(reader.close)
         finally:
             self._hardware.callback(self._lock.close)  # last in, so first out
@@ -211,12 +211,12 @@ class Doors:
         if self.settings.webhook:
             from edge.terminal.doors.webhook import Webhook
 
-            self._webhook = Webhook(self.settings.webhook, self._reports)
+            self._webhook = Webhook(self.settings.webhook, self._notifier)
             self._network.callback(self._webhook.close)
         if self.settings.mqtt:
             from edge.terminal.doors.mqtt import Mqtt
 
-            self._mqtt = Mqtt(self.settings, self.settings.mqtt, self._reports, self.status, self._command_received)
+            self._mqtt = Mqtt(self.settings, self.settings.mqtt, self._notifier, self.status, self._command_received)
             self._network.callback(self._mqtt.close)
 
     def _input_changed(self, name: Input, active: bool, at_start: bool) -> None:
@@ -227,14 +227,14 @@ class Doors:
             if self._osdp:
                 self._osdp.tampered = active
             if active:
-                self._reports.event("tamper", "at_start" if at_start else "")
+                self._notifier.event("tamper", "at_start" if at_start else "")
             elif not at_start:
-                self._reports.event("recovered", part="tamper")
+                self._notifier.event("recovered", part="tamper")
         elif active and not at_start:  # a button that is stuck, or shorted, must not open the door at boot
             if name == "exit_button":
                 self._lock.request_exit(unlock=self._input_settings.exit_unlocks)
             elif self._wiegand:
-                self._wiegand.exchange.verdict(True)
+                self._wiegand.cards.verdict(True)
         self._status_changed()
 
     def _card_read(self, card: Card, read_at: float) -> None:
@@ -255,13 +255,13 @@ class Doors:
             if time.monotonic() < expires_at:
                 callback(request)
             else:
-                self._reports.event("denied", late_reason, None, **details)
+                self._notifier.event("denied", late_reason, None, **details)
 
-        self._reports.call(deliver)
+        self._notifier.call(deliver)
 
     def _status_changed(self) -> None:
         if self._mqtt:
-            self._reports.call(self._show_status)
+            self._notifier.call(self._show_status)
 
     def _show_status(self) -> None:
         if self._mqtt:

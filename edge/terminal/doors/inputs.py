@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Literal
 
 from edge.terminal.doors.gpio import Lines
-from edge.terminal.doors.reports import Reports
+from edge.terminal.doors.notifier import Notifier
 from edge.terminal.doors.settings import InputSettings, Line
 
 Input = Literal["contact", "exit_button", "tamper", "panel_led"]
@@ -30,18 +30,18 @@ class Inputs:
     """Calls `on_change(name, active, at_start)` with each input's first state, then with each settled change."""
 
     def __init__(
-        self, settings: InputSettings, reports: Reports, on_change: Callable[[Input, bool, bool], None]
+        self, settings: InputSettings, notifier: Notifier, on_change: Callable[[Input, bool, bool], None]
     ) -> None:
         inputs = wired(settings)
         self._names = list(inputs)
         self._lines = Lines.inputs(settings.chip, dict(inputs.values()), settings.bias)
         self._debounce_s = settings.debounce_ms / 1000
-        self._reports = reports
+        self._notifier = notifier
         self._on_change = on_change
         self._settled: dict[Input, bool] = {}
         self._differs_since: dict[Input, float] = {}
         self._stop = threading.Event()
-        reports.watch("inputs")
+        notifier.watch("inputs")
         self._sample()
         self._thread = threading.Thread(target=self._run, name="door-inputs", daemon=True)
         self._thread.start()
@@ -60,9 +60,9 @@ class Inputs:
             levels = self._lines.read()
         except OSError as error:
             self._differs_since.clear()
-            self._reports.fault("inputs", "read_failed", f"cannot read the door's inputs: {error}")
+            self._notifier.fault("inputs", "read_failed", f"cannot read the door's inputs: {error}")
             return
-        self._reports.ok("inputs")
+        self._notifier.ok("inputs")
         now = time.monotonic()
         for name, active in zip(self._names, levels, strict=True):
             at_start = name not in self._settled

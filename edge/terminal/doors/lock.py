@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable
 
 from edge.terminal.doors.gpio import Lines
+from edge.terminal.doors.notifier import Notifier
 from edge.terminal.doors.records import MAX_WAITING_GRANTS, Grant, Mode
-from edge.terminal.doors.reports import Reports
 from edge.terminal.doors.settings import DEFAULT_UNLOCK_S, RelaySettings
 from edge.terminal.doors.state import DoorState
 
@@ -29,20 +29,20 @@ class Lock:
     """Without a relay it is a simulated lock that goes through the same states."""
 
     def __init__(
-        self, relay: RelaySettings | None, held_s: float, reports: Reports, on_change: Callable[[], None]
+        self, relay: RelaySettings | None, held_s: float, notifier: Notifier, on_change: Callable[[], None]
     ) -> None:
         self.unlocked = False  # as last written to the relay
         self._relay = (hold_locked(relay), relay.line) if relay else None
-        self._reports = reports
+        self._notifier = notifier
         self._on_change = on_change
-        self._state = DoorState(reports.event, unlock_s=relay.unlock_s if relay else DEFAULT_UNLOCK_S, held_s=held_s)
+        self._state = DoorState(notifier.event, unlock_s=relay.unlock_s if relay else DEFAULT_UNLOCK_S, held_s=held_s)
         self._changed = threading.Condition()
         self._waiting: list[Grant] = []
         self._closed = False
         self._in_doubt = False  # the last write failed
         self._ticked_at = time.monotonic()
         if relay:
-            reports.watch("relay")
+            notifier.watch("relay")
         self._thread = threading.Thread(target=self._run, name="door-lock", daemon=True)
         self._thread.start()
 
@@ -52,7 +52,7 @@ class Lock:
                 self._waiting.append(grant)
                 self._changed.notify()
             else:
-                self._reports.event("undelivered", "busy", grant)
+                self._notifier.event("undelivered", "busy", grant)
 
     def set_mode(self, mode: Mode) -> None:
         with self._changed:
@@ -74,7 +74,7 @@ class Lock:
     def check(self) -> None:
         """A thread that hangs in the driver cannot report that itself."""
         if self._relay and not self._closed and time.monotonic() - self._ticked_at > _STUCK_S:
-            self._reports.fault("relay", "stuck", _STUCK)
+            self._notifier.fault("relay", "stuck", _STUCK)
 
     def close(self) -> None:
         with self._changed:
@@ -83,11 +83,11 @@ class Lock:
             self._changed.notify()
         self._thread.join(_STUCK_S)
         if self._thread.is_alive():
-            self._reports.fault("relay", "stuck", _STUCK)
+            self._notifier.fault("relay", "stuck", _STUCK)
 
     def _refuse_waiting(self, reason: str) -> None:
         while self._waiting:
-            self._reports.event("undelivered", reason, self._waiting.pop(0))
+            self._notifier.event("undelivered", reason, self._waiting.pop(0))
 
     def _run(self) -> None:
         try:
@@ -107,7 +107,7 @@ class Lock:
             now = self._ticked_at = time.monotonic()
             grant = self._waiting.pop(0) if self._waiting else None
             if grant and grant.expired:
-                self._reports.event("undelivered", "expired", grant)
+                self._notifier.event("undelivered", "expired", grant)
                 grant = None
             if grant:
                 self._state.grant(grant, now)
@@ -122,7 +122,7 @@ class Lock:
                 if written:  # the driver hung, and came back too late
                     self._write(False)
         if not self._in_doubt:
-            self._reports.ok("relay")
+            self._notifier.ok("relay")
         return True
 
     def _write(self, unlocked: bool) -> bool:
@@ -133,7 +133,7 @@ class Lock:
             except OSError as error:
                 self._in_doubt = True
                 action = "unlock" if unlocked else "lock"
-                self._reports.fault("relay", "write_failed", f"cannot {action} the door: {error}")
+                self._notifier.fault("relay", "write_failed", f"cannot {action} the door: {error}")
                 return False
         self._in_doubt = False
         self.unlocked = unlocked

@@ -15,9 +15,9 @@ from edge.errors import ConfigError
 from edge.system.secrets import read_secret
 from edge.terminal.doors import home_assistant
 from edge.terminal.doors.extras import require
-from edge.terminal.doors.messages import Message
+from edge.terminal.doors.notifier import Notifier
+from edge.terminal.doors.payload import Payload
 from edge.terminal.doors.records import GRANT_LIFETIME_S, Action, Command, Status
-from edge.terminal.doors.reports import Reports
 from edge.terminal.doors.settings import DoorSettings, MqttSettings
 
 MAX_WAITING_EVENTS = 1000
@@ -32,7 +32,7 @@ class Mqtt:
         self,
         door: DoorSettings,
         settings: MqttSettings,
-        reports: Reports,
+        notifier: Notifier,
         status: Callable[[], Status],
         on_command: Callable[[Command], None],
     ) -> None:
@@ -45,7 +45,7 @@ class Mqtt:
         if not door.panel:  # a panel opens only for a card
             actions.append("unlock")
         self._actions = {action.encode(): action for action in actions}
-        self._reports = reports
+        self._notifier = notifier
         self._status = status
         self._on_command = on_command
         self._command_times = deque([-math.inf] * MAX_COMMANDS_PER_S, MAX_COMMANDS_PER_S)
@@ -68,22 +68,22 @@ class Mqtt:
         client.on_message = self._on_message
         port = settings.port or (8883 if settings.tls else 1883)
         client.connect_async(settings.host, port, keepalive=_KEEPALIVE_S, clean_start=True)
-        reports.watch("mqtt", _CONNECTING)
+        notifier.watch("mqtt", _CONNECTING)
         client.loop_start()
 
-    def publish(self, message: Message) -> None:
-        seconds_left = message.seconds_left
-        if not seconds_left or (message.is_grant and not self._client.is_connected()):
+    def publish(self, payload: Payload) -> None:
+        seconds_left = payload.seconds_left
+        if not seconds_left or (payload.is_grant and not self._client.is_connected()):
             return
         properties = self._paho.Properties(self._paho.PacketTypes.PUBLISH)
         properties.MessageExpiryInterval = seconds_left
         # At QoS 1 the client would send a grant again after a reconnect, and the broker keep it for absent subscribers.
-        qos = 0 if message.is_grant else 1
-        result = self._client.publish(f"{self._topic}/event", message.body, qos, properties=properties)
+        qos = 0 if payload.is_grant else 1
+        result = self._client.publish(f"{self._topic}/event", payload.body, qos, properties=properties)
         if result.rc == self._paho.MQTT_ERR_QUEUE_SIZE:
-            self._reports.fault("mqtt_queue", "overflow", "the broker is too far behind, so new events are not sent")
+            self._notifier.fault("mqtt_queue", "overflow", "the broker is too far behind, so new events are not sent")
         elif qos and self._client.is_connected():
-            self._reports.ok("mqtt_queue")
+            self._notifier.ok("mqtt_queue")
 
     def show_status(self) -> None:
         with self._showing:  # or an older state could overtake a newer one
@@ -109,7 +109,7 @@ class Mqtt:
 
     def _on_connect(self, client: Any, _data: None, _flags: Any, reason: Any, _properties: Any) -> None:
         if reason.is_failure:
-            self._reports.fault("mqtt", "refused", f"the broker {self._settings.host} refused us: {reason}")
+            self._notifier.fault("mqtt", "refused", f"the broker {self._settings.host} refused us: {reason}")
             return
         if self._settings.remote_unlock:
             # Without retainAsPublished, a retained command sent while we listen would arrive looking like any other.
@@ -117,16 +117,16 @@ class Mqtt:
             client.subscribe(f"{self._topic}/command", options=options)
         if self._settings.discovery:
             client.subscribe(f"{self._settings.discovery_prefix}/status")
-        self._reports.ok("mqtt")
+        self._notifier.ok("mqtt")
         self._announce()
 
     def _on_connect_fail(self, _client: Any, _data: None) -> None:
         cause = sys.exc_info()[1]  # paho passes no cause, but calls this while handling it
-        self._reports.fault("mqtt", "unreachable", f"cannot reach the broker {self._settings.host}: {cause}")
+        self._notifier.fault("mqtt", "unreachable", f"cannot reach the broker {self._settings.host}: {cause}")
 
     def _on_disconnect(self, _client: Any, _data: None, _flags: Any, reason: Any, _properties: Any) -> None:
-        if not self._closing and self._reports.health()["mqtt"] in (None, _CONNECTING):
-            self._reports.fault("mqtt", "disconnected", f"lost the broker {self._settings.host}: {reason}")
+        if not self._closing and self._notifier.health()["mqtt"] in (None, _CONNECTING):
+            self._notifier.fault("mqtt", "disconnected", f"lost the broker {self._settings.host}: {reason}")
 
     def _on_message(self, _client: Any, _data: None, message: Any) -> None:
         if message.topic == f"{self._settings.discovery_prefix}/status":
@@ -142,7 +142,7 @@ class Mqtt:
         self._command_times.append(now)
         action = self._actions.get(payload.strip().lower())
         if retained or action is None:
-            self._reports.event("denied", "retained_command" if retained else "unknown_command", source="mqtt")
+            self._notifier.event("denied", "retained_command" if retained else "unknown_command", source="mqtt")
         else:
             self._on_command(Command(action, "mqtt", now + GRANT_LIFETIME_S))
 

@@ -10,12 +10,12 @@ import time
 import msgspec
 
 from edge.terminal.doors import osdp_store
+from edge.terminal.doors.card_queue import CardQueue
 from edge.terminal.doors.extras import require
+from edge.terminal.doors.notifier import Notifier
 from edge.terminal.doors.osdp_library import Device
 from edge.terminal.doors.osdp_packets import PacketFilter
-from edge.terminal.doors.panel import Exchange
 from edge.terminal.doors.records import DoorError, Grant
-from edge.terminal.doors.reports import Reports
 from edge.terminal.doors.settings import OsdpSettings
 
 OFFLINE_S = 8.0  # the standard's limit
@@ -27,11 +27,11 @@ _PORT_ERRORS = (OSError, termios.error)
 
 
 class OsdpPanel:
-    def __init__(self, settings: OsdpSettings, reports: Reports) -> None:
-        self.exchange = Exchange(reports, settings.verdict_s)
+    def __init__(self, settings: OsdpSettings, notifier: Notifier) -> None:
+        self.cards = CardQueue(notifier, settings.verdict_s)
         self.tampered = False
         self._settings = settings
-        self._reports = reports
+        self._notifier = notifier
         self._key = osdp_store.load_key(settings)
         self._address, self._baud = osdp_store.load_comset(settings)
         self._offered: tuple[Grant, int] | None = None  # in the library's queue, and the cancellations by then
@@ -42,7 +42,7 @@ class OsdpPanel:
         self._port_error: Exception | None = None
         self._stop = threading.Event()
         self._connect()
-        reports.watch("osdp", "waiting for the panel")
+        notifier.watch("osdp", "waiting for the panel")
         self._thread = threading.Thread(target=self._run, name="door-osdp", daemon=True)
         self._thread.start()
 
@@ -52,13 +52,13 @@ class OsdpPanel:
 
     def on_verdict(self, granted: bool) -> None:
         if self._trusted:
-            self.exchange.verdict(granted)
+            self.cards.verdict(granted)
 
     def on_card_sent(self) -> None:
         if self._offered:
             grant, self._offered = self._offered[0], None
             self._card_packet = (self._last_packet, grant)
-            self.exchange.sent(grant)
+            self.cards.sent(grant)
 
     def on_key(self, key: bytes) -> bool:
         if key == osdp_store.DEFAULT_KEY:
@@ -66,11 +66,11 @@ class OsdpPanel:
         try:
             osdp_store.save_key(self._settings, key)  # before the panel hears yes, or a restart would lock it out
         except OSError as error:
-            self._reports.fault("osdp_store", "write_failed", f"cannot save the panel's key: {error}")
+            self._notifier.fault("osdp_store", "write_failed", f"cannot save the panel's key: {error}")
             return False
         self._key = key
-        self._reports.ok("osdp_store")
-        self._reports.event("admin", "osdp_key_set")
+        self._notifier.ok("osdp_store")
+        self._notifier.event("admin", "osdp_key_set")
         return True
 
     def on_comset(self, address: int, baud: int) -> bool:
@@ -81,11 +81,11 @@ class OsdpPanel:
         except msgspec.ValidationError:
             return False
         except OSError as error:
-            self._reports.fault("osdp_store", "write_failed", f"cannot save the panel's address and baud: {error}")
+            self._notifier.fault("osdp_store", "write_failed", f"cannot save the panel's address and baud: {error}")
             return False
         self._address = address
-        self._reports.ok("osdp_store")
-        self._reports.event("admin", "osdp_comset", address=address, baud=baud)
+        self._notifier.ok("osdp_store")
+        self._notifier.event("admin", "osdp_comset", address=address, baud=baud)
         return True
 
     def on_comset_done(self, baud: int) -> None:
@@ -112,20 +112,20 @@ class OsdpPanel:
             try:
                 self._serve()
             except _PORT_ERRORS as error:
-                self._reports.fault("osdp", "port_failed", f"the OSDP port {self._settings.port} failed: {error}")
+                self._notifier.fault("osdp", "port_failed", f"the OSDP port {self._settings.port} failed: {error}")
                 self._reconnect()
         self._hang_up("stopping")
 
     def _hang_up(self, reason: str) -> None:
         self._withdraw(reason)
-        self.exchange.cancel(reason)
-        self.exchange.silent(reason)
+        self.cards.cancel(reason)
+        self.cards.silent(reason)
         self._port.close()
 
     def _reconnect(self) -> None:
         self._hang_up("panel_offline")
         while not self._stop.wait(_RETRY_S):
-            self.exchange.cancel("panel_offline")
+            self.cards.cancel("panel_offline")
             try:
                 self._connect()
             except DoorError:
@@ -138,7 +138,7 @@ class OsdpPanel:
         live = self._trusted and now - self._answered_at < POLLED_WITHIN_S
         if live:
             self._healthy_at = now
-            self._reports.ok("osdp")
+            self._notifier.ok("osdp")
             if self._device.tamper_told != self.tampered:
                 self._device.submit_tamper()
         else:
@@ -155,14 +155,16 @@ class OsdpPanel:
 
     def _report_offline(self, now: float) -> None:
         if now - self._answered_at < OFFLINE_S:
-            self._reports.fault("osdp", "not_secure", "the panel has no secure channel with us; check the key")
+            self._notifier.fault("osdp", "not_secure", "the panel has no secure channel with us; check the key")
         else:
-            self._reports.fault("osdp", "panel_offline", f"no panel polls address {self._address} at {self._baud} baud")
+            self._notifier.fault(
+                "osdp", "panel_offline", f"no panel polls address {self._address} at {self._baud} baud"
+            )
 
     def _offer(self, live: bool) -> None:
         """libosdp would keep a card until some panel polls, however much later. So take back what is stale."""
-        if not self._offered and (card := self.exchange.take()):
-            self._offered = (card[0], self.exchange.cancellations)
+        if not self._offered and (card := self.cards.take()):
+            self._offered = (card[0], self.cards.cancellations)
             if live and not self._device.submit_card(card[1]):
                 self._withdraw("send_failed")
         if not self._offered:
@@ -171,13 +173,13 @@ class OsdpPanel:
             self._withdraw("panel_offline")
         elif self._offered[0].expired:
             self._withdraw("expired")
-        elif self._offered[1] != self.exchange.cancellations:
+        elif self._offered[1] != self.cards.cancellations:
             self._withdraw("lockdown")
 
     def _withdraw(self, reason: str) -> None:
         if self._offered:
             self._device.withdraw()
-            self._reports.event("undelivered", reason, self._offered[0])
+            self._notifier.event("undelivered", reason, self._offered[0])
             self._offered = None
 
     # An exception cannot cross the C library, so these two keep it for `_serve`.

@@ -1,6 +1,6 @@
 """The process that makes Wiegand pulses: beside inference, one interpreter cannot keep to 100 microseconds.
 
-It reads its settings and then one Order a line from standard input, and answers each with one Report.
+It reads its settings and then one Order a line from standard input, and answers each with one Outcome.
 """
 
 import gc
@@ -26,7 +26,7 @@ class Order(msgspec.Struct, frozen=True):
     expires_at: float  # the monotonic clock is the same in every process
 
 
-class Report(msgspec.Struct, frozen=True):
+class Outcome(msgspec.Struct, frozen=True):
     error: str = ""
     expired: bool = False
     realtime: bool = False
@@ -39,7 +39,7 @@ class Report(msgspec.Struct, frozen=True):
         return max(self.pulses_us, default=0) > MAX_PULSE_US or self.longest_interval_us > MAX_INTERVAL_US
 
 
-def send(lines: Lines, settings: WiegandSettings, frame: str, realtime: bool) -> Report:
+def send(lines: Lines, settings: WiegandSettings, frame: str, realtime: bool) -> Outcome:
     """A frame is finished even after an overrun: cut short, 34 bits could read as another person's 26."""
     clock, spans = time.perf_counter_ns, []
     for bit in frame:
@@ -55,7 +55,7 @@ def send(lines: Lines, settings: WiegandSettings, frame: str, realtime: bool) ->
         finally:
             lines.write(line, False)
         spans.append((start, clock()))
-    return Report(
+    return Outcome(
         realtime=realtime,
         pulses_us=[(end - start) / 1000 for start, end in spans],
         longest_interval_us=max(after[0] - before[1] for before, after in pairwise(spans)) / 1000,
@@ -66,12 +66,12 @@ def _become_realtime() -> bool:
     try:
         os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(_PRIORITY))
     except OSError:
-        return False  # the Report says so
+        return False  # the Outcome says so
     return True
 
 
-def _answer(report: Report) -> None:
-    os.write(sys.stdout.fileno(), msgspec.json.encode(report) + b"\n")
+def _answer(outcome: Outcome) -> None:
+    os.write(sys.stdout.fileno(), msgspec.json.encode(outcome) + b"\n")
 
 
 def main() -> None:
@@ -82,18 +82,18 @@ def main() -> None:
     try:
         lines = Lines.outputs(settings.chip, [settings.d0, settings.d1], active_low=not settings.inverted)
     except DoorError as error:
-        _answer(Report(error=str(error)))
+        _answer(Outcome(error=str(error)))
         return
     gc.disable()
     realtime = _become_realtime()
-    _answer(Report(realtime=realtime))
+    _answer(Outcome(realtime=realtime))
     try:
         for line in sys.stdin.buffer:
             order = msgspec.json.decode(line, type=Order)
             fresh = time.monotonic() < order.expires_at
-            _answer(send(lines, settings, order.frame, realtime) if fresh else Report(expired=True))
+            _answer(send(lines, settings, order.frame, realtime) if fresh else Outcome(expired=True))
     except OSError as error:
-        _answer(Report(error=f"cannot drive the Wiegand lines: {error}"))
+        _answer(Outcome(error=f"cannot drive the Wiegand lines: {error}"))
     finally:
         lines.close()
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from edge.terminal.doors.cards import Card, CardError
 from edge.terminal.doors.gpio import Lines
-from edge.terminal.doors.reports import Reports
+from edge.terminal.doors.notifier import Notifier
 from edge.terminal.doors.settings import WiegandReaderSettings
 
 _FRAME_GAP_S = 0.04  # bits come at most 20 ms apart
@@ -23,18 +23,18 @@ class WiegandReader:
     def __init__(
         self,
         settings: WiegandReaderSettings,
-        reports: Reports,
+        notifier: Notifier,
         on_card: Callable[[Card, float], None],
         on_key: Callable[[str, float], None],
     ) -> None:
         active_low = dict.fromkeys([settings.d0, settings.d1], not settings.inverted)
         self._lines = Lines.inputs(settings.chip, active_low, settings.bias, edges=True)
-        self._reports = reports
+        self._notifier = notifier
         self._on_card, self._on_key = on_card, on_key
         self._frame = ""
         self._last_bit_at = 0.0
         self._stop = threading.Event()
-        reports.watch("wiegand_reader")
+        notifier.watch("wiegand_reader")
         self._thread = threading.Thread(target=self._run, name="door-reader", daemon=True)
         self._thread.start()
 
@@ -48,10 +48,10 @@ class WiegandReader:
                 edges = self._lines.activations(_FRAME_GAP_S)
             except OSError as error:
                 self._frame = ""
-                self._reports.fault("wiegand_reader", "read_failed", f"cannot read the card reader: {error}")
+                self._notifier.fault("wiegand_reader", "read_failed", f"cannot read the card reader: {error}")
                 self._stop.wait(1)
                 continue
-            self._reports.ok("wiegand_reader")
+            self._notifier.ok("wiegand_reader")
             if not edges:
                 self._end_frame()
             for at, bit in sorted(edges):
@@ -70,4 +70,4 @@ class WiegandReader:
         try:
             self._on_card(Card.from_frame(frame), self._last_bit_at)
         except CardError as error:
-            self._reports.event("denied", "unreadable_card", message=str(error))
+            self._notifier.event("denied", "unreadable_card", message=str(error))

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from edge.terminal.doors import DoorError, Grant, reports
+from edge.terminal.doors import DoorError, Grant, notifier
 from edge.terminal.doors.lock import force_locked
 from edge.terminal.doors.settings import RelaySettings
 from tests.edge.terminal.doors.support import soon, until
@@ -158,7 +158,7 @@ def test_a_hanging_driver_blocks_nobody_and_its_grants_lapse(chip, door, seen):
 
 
 def test_a_stuck_or_failing_terminal_does_not_delay_the_relock(chip, door, seen, monkeypatch):
-    monkeypatch.setattr(reports, "MAX_WAITING_CALLS", 5)
+    monkeypatch.setattr(notifier, "MAX_WAITING_CALLS", 5)
     release = threading.Event()
 
     def on_event(event):

@@ -16,13 +16,13 @@ _MAY_OPEN_A_DOOR = {"granted", "panel_granted"}
 
 
 @dataclass(frozen=True)
-class Message:
+class Payload:
     body: bytes
     is_grant: bool  # a receiver may open a door on it, so it is sent at once, once, or never
     expires_at: float  # monotonic
 
     @classmethod
-    def of(cls, event: Event) -> "Message":
+    def of(cls, event: Event) -> "Payload":
         is_grant = event.type in _MAY_OPEN_A_DOOR
         now, lifetime_s = utc_now(), EVENT_LIFETIME_S
         if is_grant:  # time spent on the way here counts; so, to be safe, does a jump of the clock either way

@@ -14,7 +14,7 @@ _DRAIN_S = 5.0
 log = logging.getLogger(__name__)
 
 
-class Reports:
+class Notifier:
     """Calls the terminal from a thread of its own, so that a slow disk under the log never delays the relay."""
 
     def __init__(self, door: str, on_event: Emit) -> None:
