@@ -1,69 +1,83 @@
-"""Many visits through the real terminal loop, from public test photos. The networks run once on each photo."""
+"""Many visits through the real terminal loop, from public test photos. The networks run once on each photo.
+
+FACELATCH_TEST_BUNDLE names a bundle to measure in the starter's place. Its liveness check is left off.
+"""
 
 import itertools
+import os
 from functools import cache
+from pathlib import Path
 
 import cv2
+import numpy as np
 
 from edge.cameras import Frame
 from edge.gallery.records import Person, Template
-from edge.vision.analyzer import Analyzer
 from tests.edge.terminal.loop.doorway import EMPTY, FPS, HEIGHT, WIDTH
+
+BUNDLE = Path(folder) if (folder := os.environ.get("FACELATCH_TEST_BUNDLE")) else None
+
+
+def albums(data, fewest, most=10_000):
+    found = (sorted(folder.glob("*.jpg")) for folder in sorted((data / "lfw").iterdir()))
+    return [album for album in found if fewest <= len(album) <= most]
+
+
+def mfr2(data):
+    """Each person's first bare photo, and their masked ones."""
+    labels = [line.split(", ") for line in (data / "mfr2/mfr2_labels.txt").read_text().splitlines()]
+    people = {}
+    for name, number, cover in labels:
+        path = sorted((data / "mfr2" / name).iterdir())[int(number) - 1]
+        people.setdefault(name, ([], []))[cover.strip() != "no-mask"].append(path)
+    return [(bare[0], masked) for bare, masked in people.values() if bare and masked]
 
 
 @cache
 def framed(path):
-    """The photo in the middle of a camera's picture. The same array comes back each time."""
-    photo, picture = cv2.imread(str(path)), EMPTY.copy()
+    """The same array comes back each time."""
+    return centred(cv2.imread(str(path)))
+
+
+def centred(photo):
+    """The photo in the middle of a camera's picture."""
+    picture = EMPTY.copy()
     height, width = photo.shape[:2]
     top, left = (HEIGHT - height) // 2, (WIDTH - width) // 2
     picture[top : top + height, left : left + width] = photo
     return picture
 
 
-def remember_networks(monkeypatch):
-    def remembering(method):
-        outputs = {}
-
-        def run(analyzer, picture, *detections):
-            key = id(picture), *(id(detection) for found in detections for detection in found)
-            if key not in outputs:
-                outputs[key] = method(analyzer, picture, *detections), picture, detections  # which keeps the ids taken
-            return outputs[key][0]
-
-        return run
-
-    for name in ("find_in_frame", "describe"):
-        monkeypatch.setattr(Analyzer, name, remembering(getattr(Analyzer, name)))
-
-
 def enrol(site, analyzer, photos):
-    """Makes the gallery hold these people and no others, each named after their photo's folder."""
+    """Makes the gallery hold these people and no others, named after their photos' folders, with cards from 1."""
     with site.gallery.transaction():
         for person in list(site.gallery.people()):
             site.gallery.erase(person.id)
-        for path in photos:
+        for number, path in enumerate(photos, 1):
             for face in analyzer.describe(framed(path), analyzer.find_in_frame(framed(path))[:1]):
                 face_map = analyzer.enrolment_maps(face.crop[None])[0]
-                site.gallery.add_person(Person(name=path.parent.name), [Template.from_map(face_map)])
+                person = Person(name=path.parent.name, card=str(number))
+                site.gallery.add_person(person, [Template.from_map(face_map)])
 
 
-def play(site, visits, apart_s=100.0, **settings):
+def play(site, visits, apart_s=100.0, before=lambda visit: None, **settings):
     """Each visit is a list of (photo, seconds). Returns each visit's decisions, as (event, index of its photo)."""
     showing, numbers = [], itertools.count()
 
     def frames():
         now_s = 0.0
         for visit, looks in enumerate(visits):
-            for look, (path, seconds) in enumerate(looks):
+            before(visit)
+            for look, (photo, seconds) in enumerate(looks):
+                picture = photo if isinstance(photo, np.ndarray) else framed(photo)
                 for _ in range(round(seconds * FPS)):
                     showing.append((visit, look))
-                    yield Frame(framed(path), next(numbers), now_s := now_s + 1 / FPS)
+                    yield Frame(picture, next(numbers), now_s := now_s + 1 / FPS)
             if apart_s:
                 showing.append((visit, len(looks) - 1))
                 yield Frame(EMPTY, next(numbers), now_s := now_s + apart_s)
 
-    site.run(frames(), **settings)
+    site.run(frames(), bundle=BUNDLE, liveness={"enabled": False}, **settings)
     outcomes = [[] for _ in visits]
     for event in site.events:
         if event.type in ("granted", "denied"):

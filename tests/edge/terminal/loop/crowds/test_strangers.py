@@ -1,6 +1,7 @@
 """Whom whole visits let in, on test sets on which no default was chosen. `-m slow -s` runs them in full."""
 
 import itertools
+from collections import Counter
 from functools import cache
 
 import numpy as np
@@ -8,26 +9,16 @@ import pytest
 
 from edge.terminal import policy
 from edge.terminal.visits import Visits
-from tests.edge.terminal.loop.crowd import enrol, framed, granted, play, remember_networks
+from tests.edge.terminal.loop.crowds.crowd import albums, enrol, framed, granted, mfr2, play
 
 AR_PHOTO = {"bare": 2, "sunglasses": 8, "scarf": 11}
 slow = pytest.mark.slow
-
-
-@pytest.fixture(autouse=True)
-def cheap_networks(monkeypatch):
-    remember_networks(monkeypatch)
 
 
 def ar(data, number, half):
     """One photo each of the first or the second 25 men and women."""
     people = sorted((data / "ar").glob("?-0*"))
     return [sorted(folder.iterdir())[number - 1] for folder in people if (int(folder.name[2:]) > 25) == half]
-
-
-def albums(data, fewest, most=10_000):
-    found = (sorted(folder.glob("*.jpg")) for folder in sorted((data / "lfw").iterdir()))
-    return [album for album in found if fewest <= len(album) <= most]
 
 
 @pytest.mark.parametrize(
@@ -101,6 +92,20 @@ def test_members_lose_little_to_the_check_on_the_newest_look(
     unchecked = admitted()
     print(f"members admitted: {checked} of {len(people)}, and {unchecked} on the average alone")
     assert checked >= max(unchecked - 0.01 * members, 0.6 * members)
+
+
+@slow
+def test_people_in_real_masks_get_in(site, data, analyzer):
+    people = mfr2(data)
+    enrol(site, analyzer, [bare for bare, _ in people])
+    photos = [path for _, masked in people for path in masked]
+    outcomes = dict(zip(photos, play(site, [[(path, 5)] for path in photos]), strict=True))
+    right = {path: granted(outcome) == [path.parent.name] for path, outcome in outcomes.items()}
+    first = sum(right[masked[0]] for _, masked in people)
+    print(f"first masked photos: {first} of {len(people)}; all: {sum(right.values())} of {len(photos)}")
+    print(Counter(event.reason for outcome in outcomes.values() for event, _ in outcome))
+    assert all(right[path] or not granted(outcome) for path, outcome in outcomes.items())
+    assert first >= len(people) / 2
 
 
 @pytest.mark.parametrize("length", [12, pytest.param(53, marks=slow)])
