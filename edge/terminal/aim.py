@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from edge.cameras.base import Image
-from edge.cameras.geometry import turned
+from edge.cameras.geometry import turned, with_square_pixels
 from edge.terminal.inspection import LIMITS
 from edge.terminal.readiness import Finding
 from edge.vision.analyzer import Analyzer
@@ -33,6 +33,8 @@ def examine_picture(analyzer: Analyzer, picture: Image) -> list[Finding]:
     found = {degrees: _surest(analyzer, turned(picture, degrees)) for degrees in (0, *_TURNS)}
     degrees = max(found, key=lambda turn: _confidence(found[turn]) - (TURN_MARGIN if turn else 0))
     detection = found[degrees]
+    if _confidence(detection) < SURE <= _confidence(_surest(analyzer, with_square_pixels(picture, 2))):
+        return [_misshapen(2, 2)]  # at half its width, a face may not be found at all
     if detection is None or (degrees and detection.confidence < SURE):
         return [_without_face(picture)]
     picture, findings = turned(picture, degrees), []
@@ -40,11 +42,14 @@ def examine_picture(analyzer: Analyzer, picture: Image) -> list[Finding]:
         findings.append(Finding("failed", f"the camera is {_TURNS[degrees]}", f"add {degrees} to `rotation`"))
     stretch = _best_stretch(analyzer, picture, detection)
     if not 1 / SQUEEZED < stretch < SQUEEZED:
-        wanted = 1 / stretch if degrees % 180 else stretch
-        aspect = min(_PIXEL_ASPECTS, key=lambda known: abs(math.log(known / wanted)))
-        cure = f"try `pixel_aspect = {aspect:.3g}`, or choose a stream with square pixels"
-        findings.append(Finding("warning", f"faces look {'squeezed' if stretch > 1 else 'stretched'}", cure))
+        findings.append(_misshapen(stretch, 1 / stretch if degrees % 180 else stretch))
     return [*findings, *_of_face(analyzer, picture, detection)] or [Finding("ok", "the face is upright and well lit")]
+
+
+def _misshapen(stretch: float, pixel_aspect: float) -> Finding:
+    usual = min(_PIXEL_ASPECTS, key=lambda known: abs(math.log(known / pixel_aspect)))
+    cure = f"try `pixel_aspect = {usual:.3g}`, or choose a stream with square pixels"
+    return Finding("warning", f"faces look {'squeezed' if stretch > 1 else 'stretched'}", cure)
 
 
 def _without_face(picture: Image) -> Finding:
