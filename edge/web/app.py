@@ -14,11 +14,12 @@ from edge.web.certificate import LOOPBACK_NAMES, certified_names
 from edge.web.guard import COOKIE, CSRF_HEADER, POOL_SIZES
 from edge.web.middleware import SecurityMiddleware
 from edge.web.refusals import EXPECTED_ERRORS, refuse
-from edge.web.routes import access, door, events, faces, fleet, imports, pages, people, schedules, system
+from edge.web.routes import access, door, events, faces, fleet, imports, pages, people, reports, schedules, system
 from edge.web.services import Services
 from edge.web.stalls import StallWatch
 
-ROUTERS = [module.router for module in (access, people, faces, imports, schedules, events, door, fleet, system, pages)]
+_TOPICS = (access, people, faces, imports, schedules, events, reports, door, fleet, system, pages)
+ROUTERS = [module.router for module in _TOPICS]
 
 _SECURITY = {
     "token": {"type": "http", "scheme": "bearer"},

@@ -13,7 +13,7 @@ import msgspec
 import numpy as np
 
 from edge.cameras.base import Camera, Frame, Image
-from edge.terminal.doors.records import Action, DoorError
+from edge.terminal.doors.records import DoorError
 from edge.web.door_link import Command, DoorState, Observation, Question, Reply, Request
 from edge.web.errors import WebError
 
@@ -65,8 +65,9 @@ class _Channel:
     def __init__(self, connection: Connection) -> None:
         self._connection, self._numbers, self._mutex = connection, itertools.count(), threading.Lock()
 
-    def ask(self, what: Question | Command, expires_at: float = math.inf, actor: str = "") -> tuple[Reply, bytes]:
-        request, give_up_at = Request(next(self._numbers), what, expires_at, actor), time.monotonic() + PATIENCE_S + 0.5
+    def ask(self, what: Question | Command, expires_at: float = math.inf, **fields: str) -> tuple[Reply, bytes]:
+        request = Request(next(self._numbers), what, expires_at, **fields)
+        give_up_at = time.monotonic() + PATIENCE_S + 0.5
         with _turn(self._mutex), suppress(EOFError, OSError):
             self._connection.send_bytes(msgspec.msgpack.encode(request))
             while self._connection.poll(max(give_up_at - time.monotonic(), 0)):
@@ -88,10 +89,10 @@ class DoorClient:
         self.state = Cached(self._state)
         self.observation = Cached(self._observation)
 
-    def command(self, action: Action, actor: str, expires_at: float = math.inf) -> DoorState:
+    def command(self, action: Command, actor: str, expires_at: float = math.inf, **card: str) -> DoorState:
         """One that loosens the door takes effect before `expires_at` and while we wait for it, or never."""
         try:
-            reply, _ = self._commands.ask(action, min(expires_at, time.monotonic() + PATIENCE_S), actor)
+            reply, _ = self._commands.ask(action, min(expires_at, time.monotonic() + PATIENCE_S), actor=actor, **card)
         except WebError as error:
             fate = "check its mode when it is back" if action in ("lockdown", "normal") else "the command has expired"
             raise WebError(503, f"{error}; {fate}") from None
@@ -101,7 +102,7 @@ class DoorClient:
 
     def enrolling(self, seconds: float, actor: str) -> None:
         """The door decides on no face for this long, and its screen says why."""
-        self._commands.ask("enrolling", time.monotonic() + seconds, actor)
+        self._commands.ask("enrolling", time.monotonic() + seconds, actor=actor)
         self.state.forget()
 
     def timings(self) -> dict[str, dict[str, float]]:

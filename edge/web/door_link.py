@@ -15,7 +15,8 @@ import numpy as np
 
 from edge.errors import FacelatchError
 from edge.gallery.thresholds import Verdict
-from edge.terminal.doors.records import Action, Status
+from edge.terminal.doors.cards import Card
+from edge.terminal.doors.records import Action, DoorError, Status
 from edge.terminal.screen import Message
 from edge.vision.quality import Quality
 
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     from edge.terminal.loop import Snapshot, Terminal
 
 Question = Literal["state", "timings", "observation"]
-Command = Action | Literal["enrolling"]
+Command = Action | Literal["enrolling", "card"]
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +34,8 @@ class Request(msgspec.Struct):
     what: Question | Command
     expires_at: float  # time.monotonic, which processes share
     actor: str = ""
+    card: str = ""
+    pin: str = ""
 
 
 @dataclass(frozen=True)
@@ -105,6 +108,8 @@ def _answer(request: Request, terminal: "Terminal", snapshot: "Snapshot | None")
             pass
         case "enrolling":
             terminal.enrolling(request.expires_at - time.monotonic(), request.actor)
+        case "card":
+            _rehearse(request, terminal)
         case "unlock":
             terminal.unlock(request.actor, request.expires_at)
         case "end_lockdown":
@@ -112,6 +117,15 @@ def _answer(request: Request, terminal: "Terminal", snapshot: "Snapshot | None")
         case mode:
             terminal.set_mode(mode, request.actor, request.expires_at)
     return Reply(request.number, state=_state(terminal))
+
+
+def _rehearse(request: Request, terminal: "Terminal") -> None:
+    if terminal.config.doors.has_real_output:
+        raise DoorError("only a simulated door can be given a card; a real one needs its reader")
+    if not time.monotonic() < request.expires_at:
+        raise DoorError("the card came too late, and was dropped")
+    terminal.present_card(Card.parse(request.card))
+    terminal.press_keys(request.pin and f"{request.pin}#")
 
 
 def _state(terminal: "Terminal") -> DoorState:

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from fastapi.routing import APIRoute
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 from starlette.types import Message, Receive
 
 from edge.web.accounts import RANKS, Caller, Role
@@ -46,12 +46,6 @@ class Problem(BaseModel):
     )
 
 
-class Body(BaseModel):
-    """A misspelt field is an error, not a change that silently fails."""
-
-    model_config = ConfigDict(extra="forbid")
-
-
 def needs(
     role: Role | Literal["anyone"], pool: Pool = "general", max_bytes: int = JSON_BYTES, *, auditor: bool = False
 ) -> dict[str, Any]:
@@ -59,6 +53,15 @@ def needs(
     roles = [] if role == "anyone" else [*RANKS[RANKS.index(role) :], *(["auditor"] if auditor else [])]
     security: list[dict[str, list[str]]] = [{"token": []}, {"session": []}] if roles else []
     return {"x-role": role, "x-roles": roles, "x-pool": pool, "x-max-bytes": max_bytes, "security": security}
+
+
+def replies_with(*media_types: str) -> dict[str, Any]:
+    """Arguments for a route that makes its own reply."""
+    return {"response_class": Response, "responses": {200: {"content": {kind: {} for kind in media_types}}}}
+
+
+def attachment(filename: str) -> dict[str, str]:
+    return {"Content-Disposition": f'attachment; filename="{filename}"'}
 
 
 def guarded_router(tag: str, prefix: str = "/api") -> APIRouter:

@@ -7,9 +7,9 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Literal
-from zoneinfo import ZoneInfo, available_timezones
+from zoneinfo import ZoneInfo
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from edge.enrolment import Enroller, Outcome, Rules, read_folders, read_roster
 from edge.enrolment.records import UnknownColumnError, UnknownStatusError
@@ -19,6 +19,7 @@ from edge.errors import ConfirmationError, FacelatchError
 from edge.gallery.records import new_id
 from edge.gallery.store import Gallery
 from edge.web.errors import WebError, without_options
+from edge.web.fields import Body, ZoneName
 from edge.web.uploads import Upload
 from edge.web.workspace import Workspace
 
@@ -31,9 +32,7 @@ Stage = Literal["uploading", "running", "tried", "done", "failed", "discarded"]
 log = logging.getLogger(__name__)
 
 
-class ImportOptions(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class ImportOptions(Body):
     dry_run: bool = Field(description="Report what would happen, and write nothing.")
     roster: str | None = Field(
         None, description="The path of a CSV file or workbook. Without it, a folder is a person."
@@ -46,7 +45,7 @@ class ImportOptions(BaseModel):
     trust_names: bool = Field(False, description="Take a row for the one person of its name, without an id or a face.")
     encoding: Literal["utf-8", "utf-16", "cp1250", "cp1251", "cp1252", "gb18030", "shift_jis"] = "utf-8"
     date_order: Literal["dmy", "mdy"] | None = None
-    time_zone: str | None = Field(None, description="Of the list's dates, such as Europe/Madrid [the terminal's].")
+    time_zone: ZoneName | None = Field(None, description="Of the list's dates [the terminal's].")
     columns: dict[str, str] = Field({}, description="The field that each unusual heading holds, or `ignore`.")
     statuses: dict[str, bool] = Field({}, description="Whether each unusual status is an active one.")
 
@@ -83,8 +82,6 @@ class Import:
             self.stage = "uploading"
 
     def start(self, enroller: Callable[[], Enroller], options: ImportOptions, actor: str, confirmed: bool) -> None:
-        if options.time_zone and options.time_zone not in available_timezones():
-            raise WebError(422, "the time zone is not one such as Europe/Madrid or UTC", field="time_zone")
         if options.roster is not None and not (self.upload.root / options.roster).is_file():
             raise WebError(422, "the staff list is not among the uploaded files", field="roster")
         if options.sync and options.roster is None:
@@ -178,10 +175,7 @@ class Import:
         if staff and options.sync:
             plan = Sync(enroller, staff, rules)
             run.total, run.question = len(plan), plan.question
-            confirmed = confirmed and asked in (
-                None,
-                plan.question,
-            )  # the gallery may have changed since they were asked
+            confirmed &= asked in (None, plan.question)  # the gallery may have changed since they were asked
             yield from plan.run(dry_run=options.dry_run, confirmed=confirmed, actor=actor)
         else:
             applicants = staff.applicants if staff else read_folders(root, flat=options.flat)

@@ -19,8 +19,8 @@ from edge.web.door_link import Observation, SeenFace
 LONGEST_SIDE = 960
 JPEG_QUALITY = 75
 # Advice begins well inside the limits at which the door refuses a face.
-TILT, TURN, ROLL = 20, 22, 15
-DIM, GLARING, FEW_PIXELS, SOFT = 60, 215, 24, 0.33
+TILT, TURN = 20, 22
+DIM, FEW_PIXELS, SOFT = 60, 24, 0.33
 
 
 @dataclass(frozen=True)
@@ -60,9 +60,9 @@ def live_view(
 
 
 def aiming_hints(seen: Observation, brightness: float) -> list[str]:
-    """For an installer who stands where visitors will, and looks straight ahead."""
+    """For an installer who stands where visitors will, and looks straight ahead. `terminal.aim` judges the picture."""
     if not seen.faces:
-        return ["The picture is nearly black. Add light, or uncover the lens."] if brightness < 20 else []
+        return []
     face = next((face for face in seen.faces if face.at_door), seen.faces[0])
     left, top, width, height = face.box
     x, y = (left + width / 2) / seen.width, (top + height / 2) / seen.height
@@ -77,16 +77,12 @@ def aiming_hints(seen: Observation, brightness: float) -> list[str]:
         "The face touches the bottom of the picture. Tilt the camera down.": top + height > 0.98 * seen.height,
     }
     if face.at_door and (quality := seen.quality):
+        backlit = quality.brightness < DIM < brightness / 2
         checks |= {
             "The camera sees the face from below. Mount it higher.": quality.pitch > TILT,
             "The camera sees the face from above. Mount it lower.": quality.pitch < -TILT,
             "The camera sees the face from the side. Turn it towards the approach.": abs(quality.yaw) > TURN,
-            "The face leans. Level the camera.": abs(quality.roll) > ROLL,
-            "The face is darker than the scene. Avoid a window behind visitors.": quality.brightness
-            < DIM
-            < brightness / 2,
-            "The face is dim. Add light from the front.": quality.brightness < DIM and brightness / 2 <= DIM,
-            "The face is washed out. Shade it, or use less light.": quality.brightness > GLARING,
+            "The face is darker than the scene. Avoid a window behind visitors.": backlit,
             "The face has few pixels. Raise the resolution, or move the camera nearer.": quality.size < FEW_PIXELS,
             "The face is soft. Clean and focus the lens, or add light.": quality.sharpness < SOFT,
         }

@@ -1,5 +1,7 @@
 """What every request passes first: the Host and Origin checks, and the headers that confine a browser."""
 
+import base64
+import hashlib
 import json
 import re
 from collections.abc import Iterable
@@ -9,10 +11,14 @@ from starlette.datastructures import Headers
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from edge.terminal.report_formats import STYLE
+
 SAFE_METHODS = ("GET", "HEAD")
+_REPORT_STYLE = base64.b64encode(hashlib.sha256(STYLE.encode()).digest()).decode()
 POLICY = (
-    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data: blob:; connect-src 'self'; "
-    "worker-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+    f"default-src 'none'; script-src 'self'; style-src 'self' 'sha256-{_REPORT_STYLE}'; img-src 'self' data: blob:; "
+    "connect-src 'self'; worker-src 'self'; frame-src blob:; base-uri 'none'; form-action 'none'; "
+    "frame-ancestors 'none'; require-trusted-types-for 'script'"
 )
 _HEADERS = [
     (b"content-security-policy", POLICY.encode()),

@@ -43,6 +43,8 @@ _PLAIN_WORDS = {
     "int_parsing": "give a whole number",
     "int_from_float": "give a whole number",
     "float_parsing": "give a number",
+    "string_pattern_mismatch": "this is not in the form that is asked for",
+    "value_error": "{error}",
     "literal_error": "choose from {expected}",
 }
 

@@ -8,16 +8,22 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
+from edge.backends import open_backend
 from edge.enrolment import Enroller, open_enroller
 from edge.errors import FacelatchError
 from edge.gallery.access import AccessCheck
 from edge.gallery.bundles import bundle_for
 from edge.gallery.store import Gallery
 from edge.recognizer import Recognizer
+from edge.terminal.aim import examine_picture
 from edge.terminal.audit import AuditLog
 from edge.terminal.events import utc_now
+from edge.terminal.readiness import Finding
+from edge.vision.analyzer import Analyzer
 from edge.web.accounts import Accounts
 from edge.web.door_client import Cached, DoorClient
 from edge.web.errors import WebError
@@ -29,6 +35,7 @@ from edge.web.workspace import Workspace
 SAMPLE_S = 5.0
 SAMPLES = 720
 ROUNDS_A_PURGE = 12
+PICTURE_CHECK_S = 2.0
 
 log = logging.getLogger(__name__)
 
@@ -59,8 +66,6 @@ class Services:
         self.well_aimed = False  # when the live view last saw somebody at the door
         self.password_turn = threading.Lock()  # each hash takes 64 MiB, and attempts are counted in order
         self._faces_turn, self._loading = threading.Lock(), threading.Lock()
-        self._recognizer: Recognizer | None = None
-        self._enroller: Enroller | None = None
         with ExitStack() as resources:
             space = self.bundle.manifest.feature_space
             self.gallery = Gallery.open_or_create(Path(settings.gallery), space, key_file=self.key_file)
@@ -73,6 +78,7 @@ class Services:
             self._networks = resources.enter_context(ExitStack())
             self.imports = resources.enter_context(closing(Imports(self.workspace, self.gallery, self.enroller)))
             self.live = Cached(self._live_view)
+            self.picture_faults = Cached(self._picture_faults, PICTURE_CHECK_S)
             self.counts = Cached(lambda: (self.gallery.count(), self.gallery.template_count()), 1.0)
             self._resources = resources.pop_all()
         self._chores = threading.Thread(target=self._do_chores, name="web chores", daemon=True)
@@ -88,39 +94,41 @@ class Services:
     def recognizer(self) -> Iterator[Recognizer]:
         """Not the door's. It loads on first use. The turn covers decoding, so one picture is in memory at a time."""
         with self._faces_turn:
-            if self._recognizer is None:
-                settings = self.settings
-                recognizer = Recognizer(
-                    settings.gallery,
-                    bundle=settings.bundle,
-                    backend=settings.backend,
-                    key_file=self.key_file,
-                    false_accept_rate=settings.false_accept_rate,
-                    threads=1,
-                )
-                self._recognizer = self._networks.enter_context(recognizer)
             self._recognizer.index.refresh()
             yield self._recognizer
 
     def enroller(self) -> Enroller:
         with self._loading:
-            if self._enroller is None:
-                settings = self.settings
-                self._enroller = self._networks.enter_context(
-                    open_enroller(
-                        settings.gallery,
-                        bundle=settings.bundle,
-                        backend=settings.backend,
-                        key_file=self.key_file,
-                        threads=1,
-                    )
-                )
             return self._enroller
 
     def close(self) -> None:
         self.closing.set()
         self._chores.join()
         self._resources.close()
+
+    @cached_property
+    def _recognizer(self) -> Recognizer:
+        rate = self.settings.false_accept_rate
+        return self._networks.enter_context(Recognizer(self.settings.gallery, false_accept_rate=rate, **self._options))
+
+    @cached_property
+    def _enroller(self) -> Enroller:
+        return self._networks.enter_context(open_enroller(self.settings.gallery, **self._options))
+
+    @cached_property
+    def _analyzer(self) -> Analyzer:
+        """For the camera's picture, which needs no index of the gallery."""
+        return Analyzer(self.bundle, self._networks.enter_context(closing(open_backend(self.bundle, "cpu", threads=1))))
+
+    @property
+    def _options(self) -> dict[str, Any]:
+        settings = self.settings
+        return {"bundle": settings.bundle, "backend": settings.backend, "key_file": self.key_file, "threads": 1}
+
+    def _picture_faults(self) -> list[Finding]:
+        latest = self.door.observation.get()
+        findings = examine_picture(self._analyzer, latest[1]) if latest else []
+        return [finding for finding in findings if finding.status in ("warning", "failed")]
 
     def _live_view(self) -> LiveView | None:
         view = live_view(self.door.observation.get(), self.gallery, self.access, self.bundle)

@@ -9,7 +9,8 @@ from pydantic import Field
 from edge.fleet.registry import Registry
 from edge.web.accounts import MAX_PASSWORD, SESSION_S, Account, AccountRole, Caller, Role, Token
 from edge.web.errors import WebError
-from edge.web.guard import COOKIE, Body, TheCaller, TheServices, guarded_router, needs
+from edge.web.fields import Body
+from edge.web.guard import COOKIE, TheCaller, TheServices, guarded_router, needs
 from edge.web.services import Services
 
 Name = Annotated[str, Field(max_length=100)]

@@ -6,10 +6,15 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from fastapi import Depends, Query, Request
+from pydantic import Field
 
+from edge.errors import about
+from edge.gallery.cards import card_parts
 from edge.terminal.doors.records import Mode
+from edge.terminal.readiness import Finding
 from edge.web.door_link import DoorState
-from edge.web.guard import Body, TheCaller, TheServices, guarded_router, needs
+from edge.web.fields import Body
+from edge.web.guard import TheCaller, TheServices, guarded_router, needs
 from edge.web.live import LiveView
 
 COMMAND_S = 5.0
@@ -42,6 +47,11 @@ class Screen:
 
 class ModeChange(Body):
     mode: Mode
+
+
+class PresentedCard(Body):
+    card: str = Field(max_length=100, examples=["123/45678"])
+    pin: str = Field("", max_length=32)
 
 
 async def _deadline(
@@ -77,6 +87,20 @@ def set_mode(change: ModeChange, deadline: Deadline, services: TheServices, call
 @router.delete("/door/lockdown", openapi_extra=needs("operator", "door"))
 def end_lockdown(deadline: Deadline, services: TheServices, caller: TheCaller) -> Door:
     return _door(services.door.command("end_lockdown", caller.actor, deadline))
+
+
+@router.post("/door/card", status_code=202, openapi_extra=needs("operator", "door"))
+def present_card(presented: PresentedCard, deadline: Deadline, services: TheServices, caller: TheCaller) -> None:
+    """Rehearse a card, and a PIN after it. 409 unless the door is simulated. The log has the door's decision."""
+    with about("card"):
+        card_parts(presented.card)
+    services.door.command("card", caller.actor, deadline, card=presented.card, pin=presented.pin)
+
+
+@router.get("/door/picture-check", openapi_extra=needs("viewer", "live"))
+def check_picture(services: TheServices) -> list[Finding]:
+    """Whether the camera is turned, squeezed or badly exposed, judged from a face in view as by `facelatch doctor`."""
+    return services.picture_faults.get()
 
 
 @router.get("/door/live", openapi_extra=needs("viewer", "live"))

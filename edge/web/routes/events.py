@@ -24,7 +24,7 @@ from edge.terminal.audit.formats import as_csv, as_json_lines, as_record
 from edge.terminal.audit.query import LARGEST
 from edge.terminal.events import Detail, Event, EventType, utc_now
 from edge.web.errors import WebError
-from edge.web.guard import TheCaller, TheServices, authenticate, guarded_router, needs
+from edge.web.guard import TheCaller, TheServices, attachment, authenticate, guarded_router, needs, replies_with
 
 POLL_S = 0.2
 HEARTBEAT_S = 15.0
@@ -108,10 +108,7 @@ def list_events(
 
 
 @router.get(
-    "/events/stream",
-    response_class=StreamingResponse,
-    responses={200: {"content": {"text/event-stream": {}}}},
-    openapi_extra=needs("viewer", "streams", auditor=True),
+    "/events/stream", openapi_extra=needs("viewer", "streams", auditor=True), **replies_with("text/event-stream")
 )
 def stream_events(
     request: Request,
@@ -147,9 +144,8 @@ def stream_events(
 
 @router.get(
     "/events/export",
-    response_class=StreamingResponse,
-    responses={200: {"content": {"text/csv": {}, "application/jsonl": {}}}},
     openapi_extra=needs("operator", "bulk", auditor=True),
+    **replies_with("text/csv", "application/jsonl"),
 )
 def export_events(
     filters: Filters,
@@ -160,14 +156,14 @@ def export_events(
     """Every matching entry, oldest first. The export is itself logged."""
     services.audit.append(Event(type="admin", reason="audit_exported", details={"actor": caller.actor}))
     render, media_type = (as_csv, "text/csv") if form == "csv" else (as_json_lines, "application/jsonl")
-    headers = {"Content-Disposition": f'attachment; filename="audit-{utc_now():%Y%m%d-%H%M}.{form}"'}
+    headers = attachment(f"audit-{utc_now():%Y%m%d-%H%M}.{form}")
     entries = heapq.merge(*map(services.audit.entries, filters), key=_SEQ)
     return StreamingResponse(_chunks(render(entries)), headers=headers, media_type=media_type)
 
 
 @router.get("/events/verify", openapi_extra=needs("administrator", "bulk", auditor=True))
 def verify_events(services: TheServices) -> Verdict:
-    """Check that no entry was altered, removed or reordered. Noticing a cut-off tail needs `facelatch audit head`."""
+    """Check that no entry was altered, removed or reordered. It also notices a deleted or shortened log."""
     verdict = services.audit.verify()
     return Verdict(verdict.ok, verdict.entries, verdict.pruned, verdict.problem)
 

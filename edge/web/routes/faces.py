@@ -16,7 +16,8 @@ from edge.vision.pictures import load_picture
 from edge.web.accounts import Caller
 from edge.web.door_client import DoorCamera
 from edge.web.errors import WebError
-from edge.web.guard import PHOTO_BYTES, Body, Confirm, Problem, TheCaller, TheServices, guarded_router, needs
+from edge.web.fields import Body
+from edge.web.guard import PHOTO_BYTES, Confirm, Problem, TheCaller, TheServices, guarded_router, needs
 from edge.web.imports import reworded
 from edge.web.live import block_outlines
 from edge.web.routes.people import Details

@@ -11,7 +11,7 @@ from starlette.concurrency import run_in_threadpool
 from edge.enrolment import Outcome
 from edge.enrolment.columns import HEADINGS
 from edge.enrolment.report import CsvReport
-from edge.web.guard import PHOTO_BYTES, Confirm, TheCaller, TheServices, guarded_router, needs
+from edge.web.guard import PHOTO_BYTES, Confirm, TheCaller, TheServices, attachment, guarded_router, needs, replies_with
 from edge.web.imports import Import, ImportOptions, Stage
 
 _BINARY_BODY = {
@@ -93,20 +93,14 @@ def list_outcomes(
     return outcomes[offset : offset + limit]
 
 
-@router.get(
-    "/imports/{import_id}/report",
-    response_class=Response,
-    responses={200: {"content": {"text/csv": {}}}},
-    openapi_extra=needs("operator", "bulk"),
-)
+@router.get("/imports/{import_id}/report", openapi_extra=needs("operator", "bulk"), **replies_with("text/csv"))
 def import_report(import_id: str, services: TheServices) -> Response:
     """A row for each photo."""
     text = io.StringIO(newline="")
     report = CsvReport(text)
     for outcome in services.imports.find(import_id).run.outcomes:
         report.write(outcome)
-    headers = {"Content-Disposition": 'attachment; filename="import-report.csv"'}
-    return Response(text.getvalue().encode("utf-8-sig"), headers=headers, media_type="text/csv")
+    return Response(text.getvalue().encode("utf-8-sig"), headers=attachment("import-report.csv"), media_type="text/csv")
 
 
 @router.delete("/imports/{import_id}", status_code=204, openapi_extra=needs("operator"))

@@ -16,7 +16,8 @@ from edge.gallery.schedules import hours_of
 from edge.terminal.audit import Filter
 from edge.terminal.audit.formats import as_record
 from edge.web.errors import WebError
-from edge.web.guard import Body, Confirm, TheCaller, TheServices, guarded_router, needs
+from edge.web.fields import Body
+from edge.web.guard import Confirm, TheCaller, TheServices, attachment, guarded_router, needs
 from edge.web.services import Services
 
 NAMES_SHOWN = 20
@@ -174,7 +175,7 @@ def export(person_id: str, response: Response, services: TheServices, caller: Th
     with services.gallery.transaction(actor=caller.actor):
         exported = export_person(services.gallery, person_id)
     exported["events"] = [as_record(entry) for entry in services.audit.entries(Filter(person_id=person_id))]
-    response.headers["Content-Disposition"] = f'attachment; filename="{exported["person"]["id"]}.json"'
+    response.headers.update(attachment(f"{exported['person']['id']}.json"))
     return exported
 
 

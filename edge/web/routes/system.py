@@ -17,7 +17,8 @@ from edge.gallery.store import Gallery
 from edge.terminal.audit import Filter
 from edge.terminal.events import utc_now
 from edge.terminal.readiness import Finding, readiness
-from edge.web.guard import Body, TheCaller, TheServices, guarded_router, needs
+from edge.web.fields import Body
+from edge.web.guard import TheCaller, TheServices, guarded_router, needs, replies_with
 from edge.web.services import Sample, Services
 
 VERSION = version("facelatch")
@@ -75,6 +76,8 @@ def _check_camera(services: Services) -> Finding:
         return Finding("skipped", "this server has no door", "start it with `facelatch run --port`")
     if fault := services.door.state.get().health.get("camera"):
         return Finding("failed", fault, "check its cable, and `source` under [camera]")
+    if faults := services.picture_faults.get():
+        return faults[0]
     view = services.live.get()
     if view and view.hints:
         return Finding("warning", " ".join(view.hints))
@@ -89,12 +92,7 @@ async def latency(services: TheServices) -> list[Sample]:
     return list(services.history)
 
 
-@router.post(
-    "/backup",
-    response_class=FileResponse,
-    responses={200: {"content": {"application/zip": {}}}},
-    openapi_extra=needs("administrator", "bulk"),
-)
+@router.post("/backup", openapi_extra=needs("administrator", "bulk"), **replies_with("application/zip"))
 def backup(order: BackupOrder, request: Request, services: TheServices, caller: TheCaller) -> FileResponse:
     """The gallery, the audit log and the accounts, for `facelatch gallery restore`."""
     services.workspace.check_room(2 * sum(path.stat().st_size for path in services.gallery.folder.glob("*.db")))

@@ -16,6 +16,8 @@ import log from "./pages/log.js";
 import login from "./pages/login.js";
 import people from "./pages/people.js";
 import person from "./pages/person.js";
+import refusals from "./pages/refusals.js";
+import report from "./pages/report.js";
 import schedules from "./pages/schedules.js";
 import start from "./pages/start.js";
 import { notice, words } from "./ui.js";
@@ -30,6 +32,8 @@ const PAGES = [
   { path: "identify", page: identify, title: "Try a photo", icon: "face", shown: () => may("operator") },
   { path: "schedules", page: schedules, title: "Schedules", icon: "clock" },
   { path: "doors", page: doors, title: "Doors", icon: "door", shown: () => may("viewer") && session.has_fleet },
+  { path: "refusals", page: refusals, title: "Refusals", icon: "no" },
+  { path: "report", page: report, title: "Report", icon: "chart" },
   { path: "log", page: log, title: "Audit log", icon: "log", shown: () => mayAudit("viewer") },
   { path: "health", page: health, title: "Health", icon: "health" },
   { path: "start", page: start, title: "Get started", under: "health" },

@@ -3,7 +3,11 @@ import { may } from "./api.js";
 import { h } from "./dom.js";
 import { explain } from "./faces.js";
 import { feed } from "./feed.js";
-import { badge, moment, words } from "./ui.js";
+import { button } from "./forms.js";
+import { badge, moment, row, table, words } from "./ui.js";
+
+const PAGE = 50;
+const MOST_ROWS = 1000;
 
 export const TONES = {
   granted: "good", denied: "bad", opened: "", closed: "", forced: "bad", held: "warn", tamper: "bad", exit: "", unused: "",
@@ -28,8 +32,34 @@ export function recent(query) {
   return feed((get) => get("/events", query), ({ events }) => h("ul", { class: "recent" }, events.map(line)), { everyMs: 1000 });
 }
 
+/** A table of the entries that fit, kept current. Each request asks for all that follows the newest entry in hand, so none can be missed. */
+export function entries(where, headings, cells) {
+  let [shown, room] = [{ events: [], more: false }, PAGE];
+
+  async function load(get) {
+    const fresh = await get("/events", { ...where, after: shown.events[0]?.seq, limit: shown.events.length ? MOST_ROWS : room });
+    let [events, more] = fresh.next ? [fresh.events, true] : [[...fresh.events, ...shown.events], shown.more];
+    if (more && events.length < room) {
+      const older = await get("/events", { ...where, before: events.at(-1).seq, limit: Math.min(room - events.length, MOST_ROWS) });
+      [events, more] = [[...events, ...older.events], Boolean(older.next)];
+    }
+    const most = Math.max(room, MOST_ROWS);
+    return { events: events.slice(0, most), more: more || events.length > most };
+  }
+  function draw({ events, more }) {
+    shown = { events, more };
+    const older = () => {
+      room = events.length + PAGE;
+      return element.reload();
+    };
+    return [table(headings, events.map(cells), "No entry fits."), more && row(button("Older entries", older))];
+  }
+  const element = feed(load, draw, { everyMs: 1000 });
+  return element;
+}
+
 export function detailsOf({ details }) {
-  const { actor, message, score, threshold, changes, templates, patterns, part, attempt, ...rest } = details;
+  const { actor, message, score, threshold, changes, templates, patterns, part, attempt, picture, ...rest } = details;
   const shown = (value) => (value == null || value.length === 0 ? "none" : typeof value === "object" ? JSON.stringify(value) : value);
   return [
     message,

@@ -42,7 +42,7 @@ class Feed extends HTMLElement {
     this.#cancel();
     if (!this.isConnected) return;
     const { signal } = (this.#attempt = new AbortController());
-    const get = (path, query, { method = "GET", body } = {}) => api(method, path, { query, body, signal, limitMs: this.limitMs });
+    const get = (path, query, { method = "GET", ...options } = {}) => api(method, path, { ...options, query, signal, limitMs: this.limitMs });
     this.#waitingSince ??= Date.now();
     const [data, error] = await this.load(get).then((loaded) => [loaded], (failure) => [null, failure]);
     if (signal.aborted) return;

@@ -2,11 +2,13 @@
 import { h } from "./dom.js";
 
 export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
-export const words = (code) => capital(code.replaceAll("_", " "));
+export const sentence = (text) => capital(text).replaceAll("`", "").replace(/\.?$/, ".");
+export const words = (code) => capital(code.replaceAll("_", " ").replace(/\bpin\b/, "PIN"));
 export const number = (value) => value.toLocaleString();
 export const counted = (count, one, many = `${one}s`) => `${number(count)} ${count === 1 ? one : many}`;
 export const day = (time) => new Date(time).toLocaleDateString([], { dateStyle: "medium" });
 export const moment = (time) => new Date(time).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
+export const zone = () => Intl.DateTimeFormat().resolvedOptions().timeZone;
 export const time = (when) => h("time", {}, moment(when));
 
 export const badge = (text, tone = "") => h("span", { class: `badge ${tone}` }, text);

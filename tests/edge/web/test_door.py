@@ -3,6 +3,8 @@ import multiprocessing
 import threading
 from dataclasses import replace
 
+import cv2
+import numpy as np
 import pytest
 
 from edge.vision.pictures import load_picture
@@ -101,6 +103,38 @@ def test_no_mode_ends_a_lockdown_and_people_are_shown_as_shut_out(door):
     assert door.admin.get(person).json()["access"] == "lockdown"
     assert door.admin.delete("/api/door/lockdown").json()["mode"] == "normal"
     assert door.admin.get(person).json()["access"] == "allowed"
+
+
+def test_only_a_simulated_door_takes_a_card_and_only_in_time(door, monkeypatch):
+    door.admin.post("/api/people", data={"name": "Ada", "card": "1/2", "without_face": "card"}).raise_for_status()
+
+    def present(card, **query):
+        return door.admin.post("/api/door/card", json={"card": card}, params=query)
+
+    assert present("a card").json()["fields"].keys() == {"card"}
+    assert present("1/2", as_of=0).status_code == 409
+    with monkeypatch.context() as patch:
+        patch.setattr(type(door.terminal.config.doors), "has_real_output", True)
+        assert "needs its reader" in present("1/2").json()["detail"]
+    assert [present(card).status_code for card in ("1/2", "9/9")] == [202, 202]
+    eventually(lambda: door.events(type="denied"))
+    decisions = [(event["reason"], event["name"]) for event in door.events(type=["granted", "denied"])]
+    assert decisions == [("unknown_card", None), ("card", "Ada")]
+
+
+@pytest.mark.parametrize(
+    ("spoil", "named"),
+    [
+        (lambda picture: picture, []),
+        (lambda picture: cv2.rotate(picture, cv2.ROTATE_180), ["the camera is upside down"]),
+        (lambda picture: cv2.resize(picture, None, fx=0.5, fy=1), ["faces look squeezed"]),
+        (lambda picture: cv2.convertScaleAbs(picture, alpha=1.9), ["the face is washed out"]),
+    ],
+)
+def test_the_live_view_names_a_bad_picture(door, spoil, named):
+    door.picture = spoil(at_the_door())
+    eventually(lambda: (seen := door.terminal.snapshot()) and np.array_equal(seen.frame.image, door.picture))
+    assert [finding["message"] for finding in door.admin.get("/api/door/picture-check").json()] == named
 
 
 def test_clients_share_one_question():

@@ -10,13 +10,17 @@ const TONES = { ok: "good", invited: "info", behind: "warn", faulty: "warn", sil
 const admitted = (admits) => admits?.join(", ") ?? "Everybody";
 const needsAttention = ({ state }) => !["ok", "revoked"].includes(state);
 
+export function troubleOf({ doors, problem }) {
+  const troubled = doors.filter(needsAttention).length;
+  return troubled ? counted(troubled, "door needs attention", "doors need attention") : problem && "Changes are not reaching the doors";
+}
+
 export default function doors() {
   const verdict = h("span");
   const search = h("input", { type: "search", placeholder: "Name, group or state", "aria-label": "Search the doors", oninput: () => content.reload() });
 
   function draw(fleet) {
-    const troubled = fleet?.doors.filter(needsAttention).length;
-    const trouble = !fleet ? "State unknown" : troubled ? counted(troubled, "door needs attention", "doors need attention") : fleet.problem && "Needs attention";
+    const trouble = fleet ? troubleOf(fleet) : "State unknown";
     fill(verdict, trouble ? badge(trouble, "bad") : badge("All is well", "good"));
     if (!fleet) return null;
     const found = fleet.doors.filter((door) => `${door.name} ${door.group} ${stateOf(door)}`.toLowerCase().includes(fleet.wanted));
@@ -51,7 +55,7 @@ function doorCells(door) {
     h("div", {}, badge(stateOf(door), TONES[door.state]), remarks.map((text) => h("div", {}, muted(text)))),
     door.lag != null && (door.lag ? counted(door.lag, "change") : "None"),
     door.people != null && number(door.people),
-    door.bundle && h("div", {}, door.bundle, h("div", {}, muted(`v${door.release}`))),
+    door.bundle && [door.bundle, " ", muted(`v${door.release}`)],
     door.confirmed_at && time(door.confirmed_at),
     may("administrator") && !door.state.startsWith("revok") && rowButton("Revoke", door.name, () => revoke(door)),
   ];

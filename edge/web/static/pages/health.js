@@ -5,17 +5,22 @@ import { fill, h } from "../dom.js";
 import { feed } from "../feed.js";
 import { button, dialog, invalid, newPassword } from "../forms.js";
 import { badge, capital, card, facts, heading, moment, note, number, words } from "../ui.js";
+import { troubleOf } from "./doors.js";
 import { checklist } from "./start.js";
 
 export default function health() {
   const verdict = h("span");
+  async function load(get) {
+    const [state, fleet] = await Promise.all([get("/health"), session.has_fleet && get("/fleet")]);
+    return { ...state, parts: { ...state.parts, ...(fleet && { fleet: troubleOf(fleet) }) } };
+  }
   function draw(state) {
-    fill(verdict, state?.healthy ? badge("All is well", "good") : badge(state ? "Needs attention" : "State unknown", "bad"));
+    fill(verdict, state && !Object.values(state.parts).some(Boolean) ? badge("All is well", "good") : badge(state ? "Needs attention" : "State unknown", "bad"));
     return state && h("div", { class: "cards" }, parts(state), terminal(state));
   }
   return [
     heading("Health", verdict, may("administrator") && button("Download a backup", backUp)),
-    feed((get) => get("/health"), draw, { everyMs: 1000, limitMs: 4000, volatile: true }),
+    feed(load, draw, { everyMs: 1000, limitMs: 4000, volatile: true }),
     checklist(true),
     session.has_door && feed((get) => get("/health/latency"), charts, { everyMs: 5000 }),
   ];

@@ -4,7 +4,7 @@ import { fill, h, slot } from "../dom.js";
 import { reasons, STATUS_TONES } from "../enrolment.js";
 import { feed } from "../feed.js";
 import { button, change, check, choice, field, fields, form, invalid, submit, valuesOf } from "../forms.js";
-import { badge, capital, card, columns, counted, heading, more, note, notice, number, row, stack, table, tiles, words } from "../ui.js";
+import { badge, capital, card, columns, counted, heading, more, note, notice, number, row, stack, table, tiles, words, zone } from "../ui.js";
 
 const AT_ONCE = 3;
 const SHOWN = 200;
@@ -68,8 +68,6 @@ function chooser() {
       note("It may also have status, groups, schedule, valid_from, valid_until, consent and retain_until. People who are enrolled already need no photo."),
       note("A dry run comes first. Nothing is changed until you have seen it.")));
 }
-
-const zone = () => Intl.DateTimeFormat().resolvedOptions().timeZone;
 
 async function put(id, path, body) {
   for (let tries = 1; ; tries += 1) {

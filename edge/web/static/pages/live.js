@@ -4,8 +4,8 @@ import { fill, h, slot } from "../dom.js";
 import { recent } from "../entries.js";
 import { explain, scoreBar } from "../faces.js";
 import { feed } from "../feed.js";
-import { button, change, confirm } from "../forms.js";
-import { badge, capital, card, columns, facts, muted, note, notice, row, stack, toast, words } from "../ui.js";
+import { button, change, confirm, dialog, field, fields } from "../forms.js";
+import { badge, capital, card, columns, facts, muted, note, notice, row, sentence, stack, toast, words } from "../ui.js";
 import { viewfinder } from "../viewfinder.js";
 
 const COMMAND_MS = 6000; // longer than the server lets a command wait
@@ -21,6 +21,10 @@ export default function live() {
   const release = button("End hold-open", () => setMode("normal"));
   const lockDown = button("Lock down", () => setMode("lockdown"), "danger");
   const endLockdown = button("End lockdown", () => confirm("End the lockdown?", "Everybody who has access can enter again.", "End lockdown").then(() => send("DELETE", "/door/lockdown")));
+  const tryCard = button("Present a card", () => dialog("Present a card", [
+    note("This door is simulated, so you can rehearse a card without a reader. It is logged as a real one would be."),
+    fields(field("Card", "card", { required: true, hint: "123/45678, or one number." }), field("PIN", "pin", { type: "password", inputmode: "numeric", hint: "If they have one." })),
+  ], { verb: "Present", action: (json) => send("POST", "/door/card", json) }));
 
   async function load(get) {
     const { as_of, ...door } = await get("/door");
@@ -31,6 +35,7 @@ export default function live() {
     fill(states, door ? badges(door) : badge("State unknown", "bad"));
     screen.textContent = door?.screen ?? "unknown";
     [release.hidden, endLockdown.hidden] = [door?.mode !== "hold_open", door?.mode !== "lockdown"];
+    tryCard.hidden = !door?.simulated;
     if (!door) return null;
     title.textContent = capital(door.name);
     unlock.hidden = hold.hidden = door.panel_decides || door.mode !== "normal";
@@ -38,7 +43,7 @@ export default function live() {
   }
   function showView(view) {
     fill(visitor, view?.visitor ? describe(view.visitor) : note(view ? "Nobody is at the door." : "There is no picture, so this is unknown."));
-    const idle = view?.visitor ? "The camera sees this face well." : "To check the aim, stand where visitors will and look ahead. The shaded part starts no visit.";
+    const idle = view?.visitor ? "This face is well placed." : "To check the aim, stand where visitors will and look ahead. The shaded part starts no visit.";
     fill(hints, view?.hints.length ? view.hints.map((hint) => notice("warn", hint)) : note(idle));
   }
 
@@ -49,14 +54,16 @@ export default function live() {
       stack(
         viewfinder(showView),
         may("operator") && card("Door",
-          h("div", { class: "row controls" }, unlock, hold, release, lockDown, endLockdown),
+          h("div", { class: "row controls" }, unlock, hold, release, lockDown, endLockdown, tryCard),
           note("A lockdown starts at once, and refuses everybody until it is ended."))),
       stack(
         card("At the door", visitor, note("The screen says: ", screen)),
-        card("Aiming the camera", hints),
+        card("Aiming the camera", feed((get) => get("/door/picture-check"), faults, { everyMs: 2000 }), hints),
         card("Latest events", recent({ limit: 4 }), h("a", { href: "#/log" }, "The whole log")))),
   ];
 }
+
+const faults = (findings) => findings.map(({ status, message, cure }) => notice(status === "failed" ? "bad" : "warn", h("b", {}, capital(message)), sentence(cure)));
 
 const badges = (door) => [
   Object.keys(door.problems).length > 0 && badge("Needs attention", "bad"),

@@ -1,18 +1,16 @@
 // The audit log, newest first. New entries arrive by themselves.
 import { api, download, LONG_MS, mayAudit } from "../api.js";
 import { fill, h, slot } from "../dom.js";
-import { detailsOf, personOf, reasonOf, TONES, typeOf } from "../entries.js";
+import { detailsOf, entries, personOf, reasonOf, TONES, typeOf } from "../entries.js";
 import { explain, REASONS } from "../faces.js";
-import { feed } from "../feed.js";
 import { button, choice, dialog, field, fields, form, invalid, valuesOf } from "../forms.js";
-import { card, counted, heading, muted, note, notice, row, table, time, words } from "../ui.js";
+import { card, counted, heading, muted, note, notice, time, words } from "../ui.js";
 
-const PAGE = 50;
-const MOST_ROWS = 1000;
+const HEADINGS = ["Time", "Door", "Event", "Reason", "Person", "Details"];
 
 export default function log({ query }) {
   const [person_id, results, reasons] = [query.get("person_id"), slot({ class: "slot log" }), h("datalist", { id: "reasons" })];
-  const filters = form(() => fill(results, entries(where(), reasons)), fields(
+  const filters = form(show, fields(
     choice("Event", "type", [["", "All"], ...Object.keys(TONES).map((type) => [type, words(type)])], { value: query.get("type") }),
     field("Reason", "reason", { value: query.has("reason") ? explain(query.get("reason")) : null, list: "reasons" }),
     !person_id && field("Person", "person", { type: "search", maxlength: 200 }),
@@ -29,8 +27,15 @@ export default function log({ query }) {
     return { type, reason: reasonCode(reason), person, person_id, door: door.trim(), since: moment(dates, "since"), until: moment(dates, "until") };
   }
   const exporter = (text, format, kind) => button(text, () => download("GET", "/events/export", { query: { ...where(), format } }), kind);
+  function cells(entry) {
+    if (![...reasons.options].some(({ value }) => value === reasonOf(entry))) reasons.append(h("option", { value: reasonOf(entry) }));
+    return [time(entry.time), entry.door, typeOf(entry), reasonOf(entry), personOf(entry), detailsOf(entry) && muted(detailsOf(entry))];
+  }
+  function show() {
+    fill(results, entries(where(), HEADINGS, cells));
+  }
 
-  fill(results, entries(where(), reasons));
+  show();
   return [
     heading("Audit log", mayAudit("administrator") && button("Verify", verify), mayAudit("operator") && [exporter("Export JSON", "jsonl"), exporter("Export CSV", "csv", "primary")]),
     card(null, person_id && notice("info", h("span", {}, "These are one person's events. ", h("a", { href: "#/log" }, "Show everybody's"))), filters, results),
@@ -52,36 +57,6 @@ function moment(values, name) {
   if (name === "until") clock ? start.setSeconds(start.getSeconds() + 1) : start.setDate(start.getDate() + 1);
   return start.getFullYear() < 9999 ? start.toISOString() : null;
 }
-
-/** Each request asks for all that follows the newest entry in hand, so none can be missed. */
-function entries(where, reasons) {
-  let [shown, room] = [{ events: [], more: false }, PAGE];
-
-  async function load(get) {
-    const fresh = await get("/events", { ...where, after: shown.events[0]?.seq, limit: shown.events.length ? MOST_ROWS : room });
-    let [events, more] = fresh.next ? [fresh.events, true] : [[...fresh.events, ...shown.events], shown.more];
-    if (more && events.length < room) {
-      const older = await get("/events", { ...where, before: events.at(-1).seq, limit: Math.min(room - events.length, MOST_ROWS) });
-      [events, more] = [[...events, ...older.events], Boolean(older.next)];
-    }
-    const most = Math.max(room, MOST_ROWS);
-    return { events: events.slice(0, most), more: more || events.length > most };
-  }
-  function draw({ events, more }) {
-    shown = { events, more };
-    const known = new Set([...reasons.options].map(({ value }) => value).concat(events.map(reasonOf)));
-    if (known.size > reasons.options.length) fill(reasons, [...known].sort().map((value) => h("option", { value })));
-    const older = () => {
-      room = events.length + PAGE;
-      return element.reload();
-    };
-    return [table(["Time", "Door", "Event", "Reason", "Person", "Details"], events.map(cells), "No entry fits."), more && row(button("Older entries", older))];
-  }
-  const element = feed(load, draw, { everyMs: 1000 });
-  return element;
-}
-
-const cells = (entry) => [time(entry.time), entry.door, typeOf(entry), reasonOf(entry), personOf(entry), detailsOf(entry) && muted(detailsOf(entry))];
 
 async function verify() {
   const { ok, entries: count, problem } = await api("GET", "/events/verify", { limitMs: LONG_MS });

@@ -36,7 +36,7 @@ function summary(person, edit) {
     : asking("Suspend", "caution", `Suspend ${name}?`, "The door refuses them until they are reinstated.", (why) => edit({ suspended: true, ...why }, "suspended"));
   return [
     heading(name, accessBadge(person), may("operator") && [link("Verify a photo", `#/identify/${id}`), toggle]),
-    person.suspension && notice("warn", `Suspended by ${person.suspension}.`),
+    person.suspension && notice("warn", `Why they are suspended: ${person.suspension}.`),
     !person.schedule && person.hours && notice("info", `Through their groups, they have the hours of ${some(person.hours)}.`),
     consent?.withdrawn_at && notice("warn", `They withdrew their consent on ${day(consent.withdrawn_at)}.`),
   ];

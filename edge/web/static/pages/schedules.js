@@ -2,7 +2,7 @@ import { api, LONG_MS, may } from "../api.js";
 import { h } from "../dom.js";
 import { feed } from "../feed.js";
 import { button, change, check, confirm, dialog, field, fields, listed, rowButton } from "../forms.js";
-import { capital, card, day, empty, heading, note, row, some, stack, table } from "../ui.js";
+import { capital, card, day, empty, heading, note, row, some, stack, table, zone as ownZone } from "../ui.js";
 
 const DAYS = ["mon", "tue", "wed", "thu", "fri", "sat", "sun"];
 const DAYS_AND_HOLIDAYS = [...DAYS, "hol"];
@@ -81,7 +81,7 @@ function windowOf({ elements }) {
   return `${days.join(",")} ${elements.start.value}-${elements.end.value.replace("00:00", "24:00")}`;
 }
 
-function edit({ name, zone = Intl.DateTimeFormat().resolvedOptions().timeZone, windows = [OFFICE_HOURS], groups = [], revision }) {
+function edit({ name, zone = ownZone(), windows = [OFFICE_HOURS], groups = [], revision }) {
   const editors = stack(windows.map(windowEditor));
   async function action(values) {
     const json = { name: values.name, zone: values.zone, windows: [...editors.children].map(windowOf), groups: listed(values.groups), revision };

@@ -2,7 +2,7 @@
 import { may, session } from "../api.js";
 import { h } from "../dom.js";
 import { feed } from "../feed.js";
-import { badge, capital, card, heading, link, note, row } from "../ui.js";
+import { badge, card, heading, link, note, row, sentence } from "../ui.js";
 
 const FETCH = ["pip install '.[export]'", "facelatch-export fetch --help", "facelatch gallery re-embed --bundle BUNDLE --gallery GALLERY"].join("\n");
 const STEPS = {
@@ -41,7 +41,7 @@ export function checklist(onlyIfNeeded) {
 
 function step(key, { status, message, cure }) {
   const [title, verb, href, role = "viewer"] = STEPS[key];
-  const advice = ["camera", "liveness"].includes(key) && cure && !cure.includes("`facelatch") && ` ${capital(cure).replaceAll("`", "")}.`;
+  const advice = ["camera", "liveness"].includes(key) && cure && !cure.includes("`facelatch") && ` ${sentence(cure)}`;
   const fix = key === "camera" && !session.has_door ? link("See how", "#/start/camera") : may(role) && link(verb, href);
-  return h("li", {}, badge(...BADGES[status]), h("div", { class: "grow" }, h("b", {}, title), note(capital(message).replace(/\.?$/, "."), advice)), status !== "ok" && row(fix));
+  return h("li", {}, badge(...BADGES[status]), h("div", { class: "grow" }, h("b", {}, title), note(sentence(message), advice)), status !== "ok" && row(fix));
 }

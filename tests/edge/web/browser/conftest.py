@@ -41,8 +41,7 @@ def terminal(tmp_path_factory, chromium, settings):
         camera = Camera(folder / "camera")
         stack.callback(camera.stop)
         terminal = stack.enter_context(closing(Terminal(folder, camera, settings).start()))
-        terminal.site = Site(terminal.gallery, terminal.url)
-        stack.callback(terminal.site.api.close)
+        terminal.site = stack.enter_context(closing(Site(terminal.gallery, terminal.url)))
         yield terminal
 
 

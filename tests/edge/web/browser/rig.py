@@ -118,6 +118,9 @@ class Site:
         headers = {"Authorization": f"Bearer {secret}"}
         self.api = httpx2.Client(base_url=f"{url}/api", headers=headers, timeout=60, trust_env=False)
 
+    def close(self):
+        self.api.close()
+
     @contextmanager
     def accounts(self):
         with AuditLog(self.gallery) as audit, closing(Accounts(audit)) as accounts:

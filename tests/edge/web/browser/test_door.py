@@ -7,17 +7,20 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
+import cv2
 import httpx2
 import pytest
 from playwright.sync_api import expect
 
+from edge.terminal.audit import AuditLog
+from edge.terminal.events import Event
 from tests.edge.web.browser.rig import EMPTY_DOORWAY
-from tests.edge.web.support import EILEEN, at_the_door, eventually, jpeg
+from tests.edge.web.support import EILEEN, GRACE, at_the_door, eventually, jpeg
 
 
 @pytest.fixture(scope="module")
 def settings():
-    return '[screen]\nout_of_service = "Fuera de servicio"\nunlocked = "Pase"\n'
+    return '[screen]\nout_of_service = "Fuera de servicio"\nunlocked = "Pase"\n[audit]\nrefusal_picture_days = 1\n'
 
 
 @contextmanager
@@ -86,7 +89,7 @@ class Watch:
 # The promise of five seconds needs a machine that is not busy with other things.
 @pytest.mark.parametrize(
     ("outage", "within_s"),
-    [(frozen, 30), (without_its_camera, 30), (killed, 30)]
+    [(frozen, 30), (killed, 30)]
     + [pytest.param(outage, 5, marks=pytest.mark.slow) for outage in (frozen, all_frozen, without_its_camera, killed)],
 )
 def test_an_outage_shows_and_pages_recover_even_if_opened_during_it(browser, terminal, site, outage, within_s):
@@ -183,6 +186,53 @@ def test_a_masked_visit_is_seen_everywhere_and_ends_up_in_their_export(console, 
     console.confirm("The door refuses them", "Suspend")
     terminal.camera.show(at_the_door("mask"))
     expect(screen.main).to_have_text("Access refused")
-    assert {"match", "person_suspended"} <= {
-        event["reason"] for event in console.download_json("Export their data")["events"]
-    }
+    history = console.download_json("Export their data")["events"]
+    assert {"match", "person_suspended"} <= {event["reason"] for event in history}
+
+
+def test_the_review_says_why_each_was_refused_and_who_needs_second_tries(console, terminal, site):
+    grace = site.enrol(GRACE, jpeg(GRACE))
+    with AuditLog(site.gallery) as audit:
+        for attempt in (1, 2, 3):
+            audit.append(
+                Event(type="granted", reason="match", person_id=grace, name=GRACE, details={"attempt": attempt})
+            )
+        audit.append(Event(type="denied", reason="outside_schedule", person_id=grace, name=GRACE))
+    console.open("refusals")
+    terminal.camera.show(at_the_door())
+    newest = console.page.locator(".log tbody tr").first
+    expect(newest).to_contain_text("matched nobody")
+    terminal.camera.show(EMPTY_DOORWAY)
+    expect(newest.get_by_role("img")).to_have_js_property("naturalWidth", 112)
+    expect(console.rows(GRACE).first.get_by_role("cell")).to_have_text([GRACE, "2 of 3 entries"])
+    console.look("refusals")
+    console.type(person="hopper")
+    expect(console.page.locator(".log tbody tr")).to_have_text([re.compile(f"Outside schedule{GRACE}They were")])
+
+
+def test_somebody_who_declines_gets_a_card_and_pin_which_are_rehearsed(console, screen, site):
+    console.open("enrol").page.get_by_text("Card, hours and consent").click()
+    console.type(name=GRACE, card="12/345")
+    console.field("without_face").select_option("card_and_pin")
+    console.press("Enrol")
+    console.marks("pin", "They need a PIN")
+    console.type(pin="739182")
+    console.press("Enrol")
+    console.sees("is enrolled")
+    console.go("Live")
+    for pin, shown, logged in (("111111", "Access refused", "wrong_pin"), ("739182", GRACE, "card_and_pin")):
+        console.press("Present a card")
+        console.type(card="12/345", pin=pin)
+        console.press("Present")
+        expect(screen.main).to_contain_text(shown)
+        eventually(lambda logged=logged: site.events(type=["granted", "denied"], limit=1)[0]["reason"] == logged)
+
+
+def test_the_live_view_and_the_first_run_name_a_camera_on_its_side(console, terminal):
+    turned = EMPTY_DOORWAY.copy()
+    turned[:, 80:560] = cv2.rotate(at_the_door()[:, 80:560], cv2.ROTATE_90_CLOCKWISE)
+    terminal.camera.show(turned)
+    console.open("live").sees("The camera is on its side")
+    console.sees("Add 270 to rotation.")
+    console.look("live-turned")
+    expect(console.open("start").page.get_by_role("listitem").filter(has_text="aim")).to_contain_text("on its side")

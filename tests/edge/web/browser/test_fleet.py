@@ -60,8 +60,22 @@ def test_the_routes_and_their_roles(fleet):
         assert web.admin.put("/api/fleet/groups", json={"name": "all", "admits": []}).status_code == 422
         assert operator.delete(f"/api/fleet/doors/{front['id']}").status_code == 403
         assert web.admin.delete(f"/api/fleet/doors/{front['id']}").status_code == 204
-        until(lambda: viewer.get("/api/fleet").json()["doors"][-1]["state"] == "revoked")
+        until(lambda: viewer.get("/api/fleet").json()["doors"][-1]["state"].startswith("revok"))
         assert "test administrator" in web.events(reason="door_revoked")[0]["details"]["actor"]
+
+
+@pytest.mark.parametrize("erased", [False, True])
+def test_an_approval_undoes_no_edit_or_erasure(fleet, erased):
+    settings = ServerSettings(gallery=str(fleet.host.folder), key_file=str(fleet.host.key_file), backend="cpu")
+    with closing(Services(settings)) as services:
+        admin, (request,) = Web(services).admin, overview.requests(fleet.registry)
+        here = f"/api/people/{fleet.enrol(request.name, face(STARTER_MAP), card=request.card).id}"
+        admin.patch(here, json={"suspended": True}).raise_for_status()
+        if erased:
+            admin.delete(here).raise_for_status()
+        assert admin.post(f"/api/fleet/requests/{request.id}", json={"groups": ["chemists"]}).status_code in (409, 422)
+        found = admin.get("/api/people", params={"q": request.name}).json()["people"]
+        assert [person["access"] for person in found] == ([] if erased else ["suspended"])
 
 
 def test_from_set_up_to_an_approval_on_a_host_that_publishes_by_itself(fleet, browser, tmp_path):
@@ -101,6 +115,24 @@ def test_from_set_up_to_an_approval_on_a_host_that_publishes_by_itself(fleet, br
         expect(console.rows("Person added", "Ada <i>").first).to_be_visible()
 
 
+def test_a_revoked_door_that_has_not_heard_is_not_called_well(new_fleet, bundle, browser, tmp_path):  # noqa: F811
+    with new_fleet(space=bundle.manifest.feature_space) as fleet:
+        door = fleet.door("Front").start()
+        with (
+            running(tmp_path, "serve", *fleet.host.options) as server,
+            closing(Site(fleet.host.gallery, server.url)) as site,
+        ):
+            console = browser.tab(site.url, site.session).open("doors")
+            expect(console.rows("Front")).to_contain_text("Working", timeout=60_000)
+            door.stop()
+            console.press("Revoke Front")
+            console.confirm("once it has heard", "Revoke")
+            expect(console.rows("Front")).to_contain_text(re.compile("has not heard.*can admit people until"))
+            console.sees("1 door needs attention")
+            console.go("Health")
+            expect(console.main.locator(".heading")).to_contain_text("Needs attention")
+
+
 @pytest.mark.slow
 def test_one_enrolment_at_the_host_reaches_two_running_doors(new_fleet, bundle, browser, tmp_path):  # noqa: F811
     with ExitStack() as stack:
@@ -114,8 +146,7 @@ def test_one_enrolment_at_the_host_reaches_two_running_doors(new_fleet, bundle, 
             joining.join(door.gallery, joining.read_invitation(fleet.invite(name, group)))
             stack.enter_context(closing(door.start()))
         server = stack.enter_context(running(tmp_path, "serve", *fleet.host.options))
-        site = Site(fleet.host.gallery, server.url)
-        stack.callback(site.api.close)
+        site = stack.enter_context(closing(Site(fleet.host.gallery, server.url)))
         site.enrol(EILEEN, jpeg(EILEEN))
         console = browser.tab(site.url, site.session).open("doors")
         expect(console.rows("Front").locator("[data-label=People]")).to_have_text("1", timeout=90_000)

@@ -6,9 +6,11 @@ import re
 import zipfile
 from datetime import datetime, timezone
 
+import openpyxl
+from msgspec.structs import replace
 from playwright.sync_api import expect
 
-from edge.gallery.records import Person
+from edge.gallery.records import Person, new_id
 from edge.terminal.audit import AuditLog
 from edge.terminal.events import Event
 from tests.edge.web.support import AWKWARD_NAMES, EILEEN, GRACE, PASSWORD, jpeg
@@ -130,15 +132,17 @@ def test_an_import_runs_as_it_was_tried_with_its_list_in_a_subfolder(console, si
     expect(console.main.locator("img")).to_have_count(0)
 
 
-def test_a_staff_list_is_followed_after_its_questions_are_answered(console, site):
+def test_a_staff_list_is_followed_after_its_questions_are_answered(console, site, tmp_path):
     with site.gallery.transaction():
         for number in range(4):
             site.gallery.add_person(Person(name=f"Nurse {number}", external_id=str(number), card=f"1/{number + 1}"))
-    rows = "id,name,card,Contract ends,Status\n0,Nurse 0,1/2,,Active\n"
-    rows += "1,Nurse 1,1/1,,Furlough\n2,Nurse 2,,2099-01-01,Active"
-    console.open("import").field("files").set_input_files(
-        {"name": "staff.csv", "mimeType": "", "buffer": rows.encode()}
-    )
+    workbook = openpyxl.Workbook()
+    workbook.active.append(["id", "name", "card", "Contract ends", "Status"])
+    workbook.active.append([0, "Nurse 0", "1/2", None, "Active"])
+    workbook.active.append([1, "Nurse 1", "1/1", None, "Furlough"])
+    workbook.active.append([2, "Nurse 2", None, datetime(2099, 1, 1), "Active"])
+    workbook.save(tmp_path / "staff.xlsx")
+    console.open("import").field("files").set_input_files(tmp_path / "staff.xlsx")
     console.field("sync").check()
     console.press("Upload and try")
     console.page.get_by_label("Column “Contract ends”").select_option("valid_until")
@@ -180,6 +184,38 @@ def test_many_are_edited_at_once_and_given_hours_by_group(console, site):
     expect(console.rows("New Year")).to_contain_text("1 Jan 2099")
     console.open("people")
     expect(console.rows("cleaning")).to_have_count(2)
+
+
+def test_the_report_has_plots_prints_and_is_exported(console, site):
+    site.gallery.add_person(Person(name=MARKUP))
+    with AuditLog(site.gallery) as audit:
+        details = ({"attempt": 1 + (number % 4 == 0), "seconds": number % 3} for number in range(40))
+        audit.extend([Event(type="granted", reason="match", door="ward", details=one) for one in details])
+    console.open("report").type(door="ward")
+    console.page.keyboard.press("Enter")
+    sheet = console.page.frame_locator("iframe")
+    expect(sheet.locator("main")).to_contain_text(re.compile("Door: ward.*Entries40.*first try75%"))
+    expect(sheet.get_by_role("img")).to_have_count(4)
+    expect(sheet.get_by_role("cell", name=MARKUP)).to_be_visible()
+    expect(sheet.locator("dl")).to_have_css("display", "grid")  # the security policy lets its style through
+    console.look("report")
+    console.page.evaluate("frames[0].print = () => (window.printed = true); null")
+    console.press("Print")
+    assert console.page.evaluate("window.printed")
+    assert b'"entries","match","",40' in console.download("Export CSV")
+    console.open(f"{site.url}/api/report?format=html&door=ward").look("report-alone")
+
+
+def test_a_learned_look_shows_where_it_came_from_and_is_removed(console, site):
+    eileen = site.enrol(EILEEN, jpeg(EILEEN))
+    (photo,) = site.gallery.templates_of(eileen)
+    expires_at = datetime(2099, 1, 1, 12, tzinfo=timezone.utc)
+    site.gallery.add_templates(eileen, [replace(photo, id=new_id(), origin="door", expires_at=expires_at)])
+    console.open(f"person/{eileen}")
+    console.rows("Learned at the door, until 1 Jan 2099").get_by_role("button").click()
+    console.confirm("no longer compare faces with it", "Remove")
+    expect(console.rows()).to_have_text([re.compile("A photo")])
+    assert site.gallery.templates_of(eileen) == [photo]
 
 
 def test_people_are_found_in_plain_letters_and_by_either_spelling_of_a_card(console, site):
