@@ -108,7 +108,7 @@ def with_accounts(command: Callable[..., None]) -> Callable[..., None]:
 @with_accounts
 def setup_token(accounts: "Accounts", _actor: str) -> None:
     """Print a new one-time token for making the first administrator."""
-    click.echo(accounts.invite())
+    click.echo(accounts.new_set_up_token())
 
 
 @web.command()

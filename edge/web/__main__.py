@@ -14,7 +14,7 @@ from edge.system.processes import end_with_parent
 def main() -> None:
     settings = json.loads(sys.stdin.readline())
     if settings["web"]["low_priority"]:
-        _give_way()  # before any thread starts, since each inherits it
+        _lower_priority()  # before any thread starts, since each inherits it
     end_with_parent()
 
     import msgspec
@@ -32,7 +32,7 @@ def main() -> None:
         sys.exit(f"Error in the web server: {error}")
 
 
-def _give_way() -> None:
+def _lower_priority() -> None:
     """Take the processor last, only half of its cores, and be the first to go if memory runs out."""
     os.nice(10)  # not 19: the screen and a lockdown must still get through when the door keeps every core busy
     if sys.platform == "linux":

@@ -80,8 +80,8 @@ class Accounts:
     def needs_set_up(self) -> bool:
         return not self._database.read("SELECT 1 FROM accounts LIMIT 1")
 
-    def invite(self) -> str:
-        """A new set-up token, in place of any other."""
+    def new_set_up_token(self) -> str:
+        """It replaces any other."""
         if not self.needs_set_up():
             raise WebError(409, "the console is set up already; `facelatch web reset-admin` lets you back in")
         secret = secrets.token_urlsafe(24)

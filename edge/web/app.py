@@ -11,14 +11,14 @@ from fastapi import FastAPI
 from starlette.staticfiles import StaticFiles
 
 from edge.web.certificate import LOOPBACK_NAMES, certified_names
-from edge.web.guard import COOKIE, CSRF_HEADER, POOL_SIZES
+from edge.web.error_replies import EXPECTED_ERRORS, refuse
 from edge.web.middleware import SecurityMiddleware
-from edge.web.refusals import EXPECTED_ERRORS, refuse
-from edge.web.routes import access, door, events, faces, fleet, imports, pages, people, reports, schedules, system
+from edge.web.routes import accounts, door, events, faces, fleet, imports, pages, people, reports, schedules, system
+from edge.web.routing import COOKIE, CSRF_HEADER, POOL_SIZES
 from edge.web.services import Services
 from edge.web.stalls import StallWatch
 
-_TOPICS = (access, people, faces, imports, schedules, events, reports, door, fleet, system, pages)
+_TOPICS = (accounts, people, faces, imports, schedules, events, reports, door, fleet, system, pages)
 ROUTERS = [module.router for module in _TOPICS]
 
 _SECURITY = {

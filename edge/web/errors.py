@@ -6,7 +6,9 @@ from edge.errors import FacelatchError
 class WebError(FacelatchError):
     def __init__(self, status: int, message: str, *, field: str | None = None, retry_s: int | None = None) -> None:
         super().__init__(message, field=field)
-        self.status, self.retry_s = status, retry_s
+        self.status, self.headers = status, {"WWW-Authenticate": "Bearer"} if status == 401 else {}
+        if retry_s:
+            self.headers["Retry-After"] = str(retry_s)
 
 
 # The layers below advise the command line's options. Here the same choices are fields.

@@ -52,9 +52,12 @@ class ImportOptions(Body):
 
 @dataclass
 class Run:
-    """What one run has found so far."""
+    """One run, and what it has found so far."""
 
     options: ImportOptions | None = None
+    actor: str = ""
+    confirmed: bool = False
+    asked: str | None = None  # the dry run's question, which `confirmed` answers
     total: int = 0
     outcomes: list[Outcome] = field(default_factory=list)
     ignored_columns: list[str] = field(default_factory=list)
@@ -91,9 +94,8 @@ class Import:
             if not options.dry_run:
                 self._check_tried(options, confirmed)
             self._had_dry_run |= options.dry_run
-            arguments = (enroller, options, actor, confirmed, self.run.question)
-            self.stage, self.run = "running", Run(options)
-            self._thread = threading.Thread(target=self._run, args=arguments, name="import")
+            self.stage, self.run = "running", Run(options, actor, confirmed, self.run.question)
+            self._thread = threading.Thread(target=self._run, args=(enroller, options), name="import")
             self._thread.start()
 
     def forget_erased(self) -> None:
@@ -130,13 +132,11 @@ class Import:
         if self.run.question and not confirmed:
             raise ConfirmationError(self.run.question)
 
-    def _run(
-        self, enroller: Callable[[], Enroller], options: ImportOptions, actor: str, confirmed: bool, asked: str | None
-    ) -> None:
+    def _run(self, enroller: Callable[[], Enroller], options: ImportOptions) -> None:
         run = self.run
         stage: Stage = "failed"
         try:
-            for outcome in self._outcomes(enroller(), options, actor, confirmed, asked):
+            for outcome in self._outcomes(enroller(), options):
                 run.outcomes.append(reworded(outcome))
                 if self._cancelled.is_set():
                     return
@@ -157,9 +157,7 @@ class Import:
         finally:
             self.touched_at, self.stage = time.monotonic(), stage
 
-    def _outcomes(
-        self, enroller: Enroller, options: ImportOptions, actor: str, confirmed: bool, asked: str | None
-    ) -> Iterator[Outcome]:
+    def _outcomes(self, enroller: Enroller, options: ImportOptions) -> Iterator[Outcome]:
         run, root = self.run, self.upload.root
         rules = Rules(**options.model_dump(include={"update", "allow_removed", "allow_large", "trust_names"}))
         staff = None
@@ -175,12 +173,12 @@ class Import:
         if staff and options.sync:
             plan = Sync(enroller, staff, rules)
             run.total, run.question = len(plan), plan.question
-            confirmed &= asked in (None, plan.question)  # the gallery may have changed since they were asked
-            yield from plan.run(dry_run=options.dry_run, confirmed=confirmed, actor=actor)
+            confirmed = run.confirmed and run.asked in (None, plan.question)  # the gallery may have changed since
+            yield from plan.run(dry_run=options.dry_run, confirmed=confirmed, actor=run.actor)
         else:
             applicants = staff.applicants if staff else read_folders(root, flat=options.flat)
             run.total = len(applicants)
-            yield from enroller.enrol_all(applicants, rules, dry_run=options.dry_run, actor=actor)
+            yield from enroller.enrol_all(applicants, rules, dry_run=options.dry_run, actor=run.actor)
         if staff and not options.dry_run:
             staff.layout.remember(self._gallery)
 

@@ -2,7 +2,7 @@
 
 import base64
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -30,9 +30,9 @@ class Visitor:
     covered: str
     quality: Quality | None
     candidate: str | None  # the nearest person at the visit's latest search, accepted or not
-    score: float | None
-    threshold: float | None
-    reason: str | None  # as from `identify`; the log has the door's own decision
+    score: float | None = None
+    threshold: float | None = None
+    reason: str | None = None  # as from `identify`; the log has the door's own decision
 
 
 @dataclass(frozen=True)
@@ -95,13 +95,12 @@ def _visitor(seen: Observation, face: SeenFace, gallery: Gallery, access: Access
     if quality and not all(map(math.isfinite, vars(quality).values())):  # JSON has no NaN
         quality = None
     barred = access.why_barred(person) if person and verdict and verdict.matched else None
-    findings = (
-        (verdict.score, verdict.threshold, barred.value if barred else verdict.reason)
-        if verdict
-        else (None, None, None)
-    )
     outlines = block_outlines(face.landmarks, pattern, bundle)
-    return Visitor(blocks_of(pattern), outlines, describe(pattern), quality, person.name if person else None, *findings)
+    visitor = Visitor(blocks_of(pattern), outlines, describe(pattern), quality, person.name if person else None)
+    if verdict is None:
+        return visitor
+    reason = barred.value if barred else verdict.reason
+    return replace(visitor, score=verdict.score, threshold=verdict.threshold, reason=reason)
 
 
 def block_outlines(landmarks: list[list[float]], pattern: int, bundle: Bundle) -> list[list[list[float]]]:

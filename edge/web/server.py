@@ -21,7 +21,8 @@ def serve(settings: ServerSettings, listener: socket.socket, door: DoorClient | 
         address = address_of(settings.web, listener)
         print(f"console: {address}", file=sys.stderr)
         if services.accounts.needs_set_up():
-            print(f"first, make an administrator: {address}/#/setup/{services.accounts.invite()}", file=sys.stderr)
+            token = services.accounts.new_set_up_token()
+            print(f"first, make an administrator: {address}/#/setup/{token}", file=sys.stderr)
         config = uvicorn.Config(
             create_app(services),
             ssl_certfile=settings.web.certificate_file,

@@ -1,10 +1,8 @@
 """A private folder for uploads and backups on their way through. What a killed server left is removed by the next."""
 
-import fcntl
-import os
 import shutil
 import tempfile
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import platformdirs
@@ -21,12 +19,11 @@ class Workspace:
         parent.mkdir(0o700, parents=True, exist_ok=True)
         with locked(parent):
             for other in parent.iterdir():
-                with suppress(OSError):  # in use
-                    descriptor = _claim(other)
+                with suppress(OSError), locked(other, wait=False):  # a running server holds its own
                     shutil.rmtree(other, ignore_errors=True)
-                    os.close(descriptor)
             self._folder = Path(tempfile.mkdtemp(dir=parent))
-            self._claim = _claim(self._folder)
+            self._held = ExitStack()
+            self._held.enter_context(locked(self._folder))
 
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self._folder))
@@ -37,14 +34,4 @@ class Workspace:
 
     def close(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
-        os.close(self._claim)
-
-
-def _claim(folder: Path) -> int:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError:
-        os.close(descriptor)
-        raise
-    return descriptor
+        self._held.close()

@@ -49,8 +49,8 @@ from edge.terminal.loop import Terminal
 from edge.vision.analyzer import Analyzer
 from edge.web.accounts import Accounts
 from edge.web.app import ROUTERS
-from edge.web.guard import CSRF_HEADER
 from edge.web.launcher import server_process
+from edge.web.routing import CSRF_HEADER
 from facelatch_lab.bench.fillers import Fillers
 
 VISITOR, NEWCOMER, PASSWORD = "Eileen Collins", "Grace Hopper", "only for this benchmark"
@@ -251,7 +251,7 @@ def time_routes(galleries: dict[Path, int], rounds: int) -> list[dict[str, list[
             call = Stopwatch(servers.enter_context(serving(folder)), "")
             call.client("GET /healthz")  # once it answers, it has made its own set-up token, which this one replaces
             with accounts_of(folder) as accounts:
-                call("POST /api/setup", {"name": "admin", "password": PASSWORD, "token": accounts.invite()})
+                call("POST /api/setup", {"name": "admin", "password": PASSWORD, "token": accounts.new_set_up_token()})
             call.token = new_token(folder)
             sites.append((call, visitor, people))
         for call, visitor, people in sites * rounds:

@@ -14,8 +14,8 @@ from edge.terminal.doors.records import Mode
 from edge.terminal.readiness import Finding
 from edge.web.door_link import DoorState
 from edge.web.fields import Body
-from edge.web.guard import TheCaller, TheServices, guarded_router, needs
 from edge.web.live import LiveView
+from edge.web.routing import TheCaller, TheServices, guarded_router, needs
 
 COMMAND_S = 5.0
 

@@ -24,7 +24,7 @@ from edge.terminal.audit.formats import as_csv, as_json_lines, as_record
 from edge.terminal.audit.query import LARGEST
 from edge.terminal.events import Detail, Event, EventType, utc_now
 from edge.web.errors import WebError
-from edge.web.guard import TheCaller, TheServices, attachment, authenticate, guarded_router, needs, replies_with
+from edge.web.routing import TheCaller, TheServices, attachment, authenticate, guarded_router, needs, replies_with
 
 POLL_S = 0.2
 HEARTBEAT_S = 15.0
@@ -55,7 +55,7 @@ class Entries:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class LogCheck:
     ok: bool
     entries: int
     pruned: int
@@ -162,10 +162,10 @@ def export_events(
 
 
 @router.get("/events/verify", openapi_extra=needs("administrator", "bulk", auditor=True))
-def verify_events(services: TheServices) -> Verdict:
+def verify_events(services: TheServices) -> LogCheck:
     """Check that no entry was altered, removed or reordered. It also notices a deleted or shortened log."""
-    verdict = services.audit.verify()
-    return Verdict(verdict.ok, verdict.entries, verdict.pruned, verdict.problem)
+    found = services.audit.verify()
+    return LogCheck(found.ok, found.entries, found.pruned, found.problem)
 
 
 def _chunks(lines: Iterator[str]) -> Iterator[str]:

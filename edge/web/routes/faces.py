@@ -17,10 +17,10 @@ from edge.web.accounts import Caller
 from edge.web.door_client import DoorCamera
 from edge.web.errors import WebError
 from edge.web.fields import Body
-from edge.web.guard import PHOTO_BYTES, Confirm, Problem, TheCaller, TheServices, guarded_router, needs
 from edge.web.imports import reworded
 from edge.web.live import block_outlines
 from edge.web.routes.people import Details
+from edge.web.routing import PHOTO_BYTES, Confirm, Problem, TheCaller, TheServices, guarded_router, needs
 from edge.web.services import Services
 
 MAX_PHOTOS = 20

@@ -14,8 +14,8 @@ from edge.fleet.registry import Group, Registry
 from edge.gallery.records import MAX_GROUPS, Person, clean_text
 from edge.web.errors import WebError
 from edge.web.fields import Body
-from edge.web.guard import Confirm, TheCaller, TheServices, guarded_router, needs
 from edge.web.routes.people import Affected
+from edge.web.routing import Confirm, TheCaller, TheServices, guarded_router, needs
 from edge.web.services import Services
 
 router = guarded_router("fleet")

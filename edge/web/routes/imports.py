@@ -11,8 +11,17 @@ from starlette.concurrency import run_in_threadpool
 from edge.enrolment import Outcome
 from edge.enrolment.columns import HEADINGS
 from edge.enrolment.report import CsvReport
-from edge.web.guard import PHOTO_BYTES, Confirm, TheCaller, TheServices, attachment, guarded_router, needs, replies_with
 from edge.web.imports import Import, ImportOptions, Stage
+from edge.web.routing import (
+    PHOTO_BYTES,
+    Confirm,
+    TheCaller,
+    TheServices,
+    attachment,
+    guarded_router,
+    needs,
+    replies_with,
+)
 
 _BINARY_BODY = {
     "requestBody": {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}

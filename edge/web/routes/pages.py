@@ -6,15 +6,15 @@ from fastapi import Response
 from fastapi.responses import FileResponse
 from pydantic import BaseModel
 
-from edge.web.guard import TheServices, guarded_router, needs
 from edge.web.routes.system import health_of_parts
+from edge.web.routing import TheServices, guarded_router, needs
 
 STATIC = Path(__file__).parents[1] / "static"
 
 router = guarded_router("system", prefix="")
 
 
-class Pulse(BaseModel):
+class HealthCheck(BaseModel):
     healthy: bool
 
 
@@ -34,9 +34,9 @@ async def service_worker() -> FileResponse:
     return FileResponse(STATIC / "worker.js")
 
 
-@router.get("/healthz", responses={503: {"model": Pulse}}, openapi_extra=needs("anyone", "public"))
-def healthz(services: TheServices, response: Response) -> Pulse:
+@router.get("/healthz", responses={503: {"model": HealthCheck}}, openapi_extra=needs("anyone", "public"))
+def healthz(services: TheServices, response: Response) -> HealthCheck:
     """503 while any part has a problem. `/api/health` says which."""
     healthy = not any(health_of_parts(services).values())
     response.status_code = 200 if healthy else 503
-    return Pulse(healthy=healthy)
+    return HealthCheck(healthy=healthy)

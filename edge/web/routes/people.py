@@ -17,7 +17,7 @@ from edge.terminal.audit import Filter
 from edge.terminal.audit.formats import as_record
 from edge.web.errors import WebError
 from edge.web.fields import Body
-from edge.web.guard import Confirm, TheCaller, TheServices, attachment, guarded_router, needs
+from edge.web.routing import Confirm, TheCaller, TheServices, attachment, guarded_router, needs
 from edge.web.services import Services
 
 NAMES_SHOWN = 20

@@ -12,7 +12,7 @@ from edge.terminal.report import monthly_report, second_tries
 from edge.terminal.report_formats import as_csv, as_html
 from edge.web.errors import WebError
 from edge.web.fields import ZoneName
-from edge.web.guard import TheServices, attachment, guarded_router, needs, replies_with
+from edge.web.routing import TheServices, attachment, guarded_router, needs, replies_with
 
 MONTH = "^2[0-9]{3}-(0[1-9]|1[0-2])$"
 

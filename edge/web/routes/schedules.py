@@ -10,8 +10,8 @@ from edge.gallery.editor import Editor
 from edge.gallery.records import MAX_GROUPS
 from edge.web.errors import WebError
 from edge.web.fields import Body
-from edge.web.guard import TheCaller, TheServices, guarded_router, needs
 from edge.web.routes.people import Affected
+from edge.web.routing import TheCaller, TheServices, guarded_router, needs
 from edge.web.services import Services
 
 router = guarded_router("schedules")

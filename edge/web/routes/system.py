@@ -18,7 +18,7 @@ from edge.terminal.audit import Filter
 from edge.terminal.events import utc_now
 from edge.terminal.readiness import Finding, readiness
 from edge.web.fields import Body
-from edge.web.guard import TheCaller, TheServices, guarded_router, needs, replies_with
+from edge.web.routing import TheCaller, TheServices, guarded_router, needs, replies_with
 from edge.web.services import Sample, Services
 
 VERSION = version("facelatch")
@@ -38,7 +38,7 @@ class Health:
     started_at: datetime
 
 
-class BackupOrder(Body):
+class NewBackup(Body):
     passphrase: str = Field(min_length=MIN_PASSPHRASE, max_length=1000)
 
 
@@ -93,7 +93,7 @@ async def latency(services: TheServices) -> list[Sample]:
 
 
 @router.post("/backup", openapi_extra=needs("administrator", "bulk"), **replies_with("application/zip"))
-def backup(order: BackupOrder, request: Request, services: TheServices, caller: TheCaller) -> FileResponse:
+def backup(wanted: NewBackup, request: Request, services: TheServices, caller: TheCaller) -> FileResponse:
     """The gallery, the audit log and the accounts, for `facelatch gallery restore`."""
     services.workspace.check_room(2 * sum(path.stat().st_size for path in services.gallery.folder.glob("*.db")))
     folder = services.workspace.new_folder()
@@ -101,7 +101,7 @@ def backup(order: BackupOrder, request: Request, services: TheServices, caller: 
     path = folder / f"facelatch-{utc_now():%Y%m%d-%H%M}.zip"
     with Gallery.open(services.gallery.folder, key_file=services.key_file) as gallery:
         gallery.actor = caller.actor
-        back_up(gallery, path, order.passphrase)
+        back_up(gallery, path, wanted.passphrase)
     return FileResponse(path, media_type="application/zip", filename=path.name)
 
 

@@ -5,7 +5,7 @@ import { feed } from "./feed.js";
 import { button } from "./forms.js";
 import { icon } from "./icons.js";
 import { keepOffline } from "./offline.js";
-import access from "./pages/access.js";
+import accounts from "./pages/accounts.js";
 import doors from "./pages/doors.js";
 import enrol from "./pages/enrol.js";
 import health from "./pages/health.js";
@@ -37,7 +37,7 @@ const PAGES = [
   { path: "log", page: log, title: "Audit log", icon: "log", shown: () => mayAudit("viewer") },
   { path: "health", page: health, title: "Health", icon: "health" },
   { path: "start", page: start, title: "Get started", under: "health" },
-  { path: "access", page: access, title: "Accounts", icon: "key", shown: () => true },
+  { path: "accounts", page: accounts, title: "Accounts", icon: "key", shown: () => true },
 ];
 
 const app = document.getElementById("app");

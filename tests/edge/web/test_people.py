@@ -10,10 +10,13 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from edge.gallery import lease
 from edge.gallery.backup import restore
 from edge.gallery.records import Person, utc_now
+from edge.gallery.timekeeping import TerminalClock
 from edge.system.clock import KernelTime
 from edge.web.services import Services
+from tests.edge.terminal.loop.doorway import FakeTime
 from tests.edge.web.support import AWKWARD_NAMES, EILEEN, GRACE, PASSWORD, jpeg
 
 
@@ -229,3 +232,19 @@ def test_a_refused_enrolment_leaves_a_namesake_as_they_were(web, eileen):
     for photo in (b"not a picture", jpeg(GRACE)):
         assert web.enrol(EILEEN, photo, **details).status_code == 422
         assert web.admin.get(eileen).json() == before
+
+
+def test_the_doors_clock_and_roster_bar_people_here_too(web, eileen):
+    gallery = web.services.gallery
+
+    def answers():
+        listed = web.admin.get("/api/people").json()["people"][0]
+        return {listed["access"], web.admin.get(eileen).json()["access"], identify(web, jpeg(EILEEN))["reason"]}
+
+    for age_days, answer in ((8, "roster_stale"), (0, "awaiting_approval")):
+        lease.write(gallery, lease.Lease(gallery.generation(), confirmed_at=utc_now() - timedelta(days=age_days)))
+        assert answers() == {answer}
+    with gallery.mirroring("test"):
+        gallery.update_person(next(iter(gallery.people())).replace(valid_until=utc_now() + timedelta(days=900)))
+    TerminalClock(gallery, trust="checked", source=FakeTime(synchronised=False)).publish(live=True)
+    assert answers() == {"clock_untrusted"}

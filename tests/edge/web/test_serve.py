@@ -13,7 +13,7 @@ import httpx2
 import pytest
 
 from edge.gallery.store import Gallery
-from edge.web.guard import POOL_SIZES
+from edge.web.routing import POOL_SIZES
 from tests.edge.web.support import EILEEN, PASSWORD, children_of, door_config, eventually, jpeg, running, write_visits
 
 

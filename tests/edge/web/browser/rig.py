@@ -19,7 +19,7 @@ from edge.bundle import Bundle
 from edge.gallery.store import Gallery
 from edge.terminal.audit import AuditLog
 from edge.web.accounts import Accounts
-from edge.web.guard import COOKIE
+from edge.web.routing import COOKIE
 from tests.edge.fleet.rig import free_port
 from tests.edge.web.support import FACELATCH, PASSWORD, Server, children_of, eventually
 

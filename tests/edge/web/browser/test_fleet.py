@@ -113,6 +113,7 @@ def test_from_set_up_to_an_approval_on_a_host_that_publishes_by_itself(fleet, br
         expect(console.rows("Forced")).to_contain_text("Front")
         console.open("log")
         expect(console.rows("Person added", "Ada <i>").first).to_be_visible()
+        expect(console.rows("erased")).to_have_count(0)
 
 
 def test_a_revoked_door_that_has_not_heard_is_not_called_well(new_fleet, bundle, browser, tmp_path):  # noqa: F811

@@ -210,7 +210,7 @@ def test_a_learned_look_shows_where_it_came_from_and_is_removed(console, site):
     eileen = site.enrol(EILEEN, jpeg(EILEEN))
     (photo,) = site.gallery.templates_of(eileen)
     expires_at = datetime(2099, 1, 1, 12, tzinfo=timezone.utc)
-    site.gallery.add_templates(eileen, [replace(photo, id=new_id(), origin="door", expires_at=expires_at)])
+    site.gallery.add_templates(eileen, [replace(photo, id=new_id(), origin="learned", expires_at=expires_at)])
     console.open(f"person/{eileen}")
     console.rows("Learned at the door, until 1 Jan 2099").get_by_role("button").click()
     console.confirm("no longer compare faces with it", "Remove")
@@ -314,7 +314,7 @@ def test_a_demotion_warns_of_lost_tokens_and_a_new_password_lifts_a_lock_out(bro
         accounts.add_token("payroll", "viewer", "web:bob")
     attempts = [site.api.post("/session", json={"name": "bob", "password": "wrong"}).status_code for _ in range(6)]
     assert attempts[-1] == 429
-    console.open("access").press("Edit bob")
+    console.open("accounts").press("Edit bob")
     console.field("role").select_option("viewer")
     console.type(password="short")
     console.press("Save")

@@ -60,10 +60,7 @@ async def refuse(_: Request, error: Exception) -> Response:
     if isinstance(error, ConfirmationError):
         more["needs_confirming"] = True
     if isinstance(error, WebError):
-        headers = {"Retry-After": str(error.retry_s)} if error.retry_s else {}
-        return problem(
-            error.status, message, {"WWW-Authenticate": "Bearer"} if error.status == 401 else headers, **more
-        )
+        return problem(error.status, message, error.headers, **more)
     by_default = 503 if isinstance(error.__cause__, sqlite3.Error) else 422
     status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), by_default)
     return problem(status, message, None, **more)

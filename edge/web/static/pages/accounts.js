@@ -12,7 +12,7 @@ const ROLES = [
   ["auditor", "Auditor: only reads, exports and verifies the log"],
 ];
 
-export default function access() {
+export default function accountsPage() {
   return [
     heading("Accounts", button("Change my password", changePassword)),
     may("administrator")

@@ -11,7 +11,7 @@ import pytest
 from edge.gallery.backup import back_up, restore
 from edge.gallery.store import Gallery
 from edge.terminal.audit import AuditError, AuditLog
-from edge.web import accounts, guard
+from edge.web import accounts, routing
 from edge.web.app import ROUTERS
 from edge.web.database import open_database
 from edge.web.errors import WebError
@@ -76,14 +76,14 @@ def test_each_role_reaches_its_routes_and_no_others(web, role):
 
 def test_a_route_that_names_no_role_cannot_be_made():
     with pytest.raises(TypeError, match="who may call it"):
-        guard.guarded_router("new").get("/new")(lambda: None)
+        routing.guarded_router("new").get("/new")(lambda: None)
 
 
 def test_the_set_up_token_works_once(web):
     def set_up(token, password=PASSWORD):
         return web.client().post("/api/setup", json={"token": token, "name": "Ada", "password": password}).status_code
 
-    replaced, token = web.services.accounts.invite(), web.services.accounts.invite()
+    replaced, token = web.services.accounts.new_set_up_token(), web.services.accounts.new_set_up_token()
     assert [set_up(""), set_up(replaced), set_up(token, "short"), set_up(token), set_up(token)] == [
         403,
         403,
@@ -93,7 +93,7 @@ def test_the_set_up_token_works_once(web):
     ]
     assert web.log_in("ADA ").get("/api/session").json()["role"] == "administrator"
     with pytest.raises(WebError, match="set up already"):
-        web.services.accounts.invite()
+        web.services.accounts.new_set_up_token()
 
 
 def test_a_session_changes_nothing_without_its_csrf_token(web, ada):
@@ -200,7 +200,7 @@ def test_without_the_log_access_is_taken_but_not_given(web, monkeypatch):
 def test_no_secret_is_stored(web, ada):
     stored = b"".join(path.read_bytes() for path in web.services.gallery.folder.glob("web.db*"))
     assert b"$argon2id$" in stored
-    for secret in (PASSWORD, ada.cookies[guard.COOKIE], web.admin.headers["Authorization"].split()[1]):
+    for secret in (PASSWORD, ada.cookies[routing.COOKIE], web.admin.headers["Authorization"].split()[1]):
         assert secret.encode() not in stored
 
 
@@ -229,7 +229,7 @@ def test_a_restore_brings_back_no_token_account_password_or_session_that_has_end
     (revoked, secret), (_, kept), (_, leavers) = (
         stored.add_token("script", "viewer", maker) for maker in ("test", "test", "web:leaver")
     )
-    session = ada.cookies[guard.COOKIE]
+    session = ada.cookies[routing.COOKIE]
     back_up(web.services.gallery, tmp_path / "backup.zip", PASSWORD)
     stored.revoke_token(revoked.id, "test")
     stored.remove("leaver", "test")
@@ -257,7 +257,7 @@ def test_bodies_are_limited_and_never_quoted(web):
     anonymous, as_json = web.client(), {"Content-Type": "application/json"}
     assert anonymous.post("/api/session", content=b" " * 200_000).status_code == 413
     assert anonymous.post("/api/session", content=iter([b" " * 100_000] * 2)).status_code == 413  # of unknown length
-    assert web.admin.post("/api/identify", files={"photo": bytes(guard.PHOTO_BYTES)}).status_code == 413
+    assert web.admin.post("/api/identify", files={"photo": bytes(routing.PHOTO_BYTES)}).status_code == 413
     assert anonymous.post("/api/session", content="[" * 100_000, headers=as_json).status_code in (400, 422)
     assert anonymous.post("/api/session", content='{"\\ud800": "\\ud800"}', headers=as_json).status_code == 422
     refused = anonymous.post("/api/session", json={"password": PASSWORD})
@@ -265,9 +265,9 @@ def test_bodies_are_limited_and_never_quoted(web):
 
 
 def test_a_full_pool_refuses_and_leaves_the_others_open(web):
-    web.app.state.in_progress["faces"] = guard.POOL_SIZES["faces"]
+    web.app.state.in_progress["faces"] = routing.POOL_SIZES["faces"]
     busy = web.admin.post("/api/identify", files={"photo": b"x"})
     assert (busy.status_code, busy.headers["Retry-After"]) == (503, "1")
     assert web.admin.get("/api/people").status_code == 200
     assert web.admin.get("/api/people/nobody").status_code == 404
-    assert +web.app.state.in_progress == {"faces": guard.POOL_SIZES["faces"]}
+    assert +web.app.state.in_progress == {"faces": routing.POOL_SIZES["faces"]}

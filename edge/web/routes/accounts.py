@@ -10,7 +10,7 @@ from edge.fleet.registry import Registry
 from edge.web.accounts import MAX_PASSWORD, SESSION_S, Account, AccountRole, Caller, Role, Token
 from edge.web.errors import WebError
 from edge.web.fields import Body
-from edge.web.guard import COOKIE, TheCaller, TheServices, guarded_router, needs
+from edge.web.routing import COOKIE, TheCaller, TheServices, guarded_router, needs
 from edge.web.services import Services
 
 Name = Annotated[str, Field(max_length=100)]
@@ -139,9 +139,9 @@ def list_tokens(services: TheServices) -> list[Token]:
 
 
 @router.post("/tokens", status_code=201, openapi_extra=needs("administrator"))
-def add_token(order: NewToken, services: TheServices, caller: TheCaller) -> IssuedToken:
+def add_token(wanted: NewToken, services: TheServices, caller: TheCaller) -> IssuedToken:
     """The secret is shown this once."""
-    token, secret = services.accounts.add_token(order.name, order.role, caller.actor, order.days)
+    token, secret = services.accounts.add_token(wanted.name, wanted.role, caller.actor, wanted.days)
     return IssuedToken(**vars(token), secret=secret)
 
 

@@ -41,9 +41,7 @@ POOL_SIZES: dict[Pool, int] = {
 class Problem(BaseModel):
     detail: str
     fields: dict[str, str] = Field({}, description="What is wrong with each field, where that is known.")
-    needs_confirming: bool = Field(
-        False, description="Nothing was changed. Repeat it with `?confirm=true` to go ahead."
-    )
+    needs_confirming: bool = Field(False, description="Nothing was changed. `?confirm=true` goes ahead.")
 
 
 def needs(
