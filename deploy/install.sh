@@ -152,7 +152,11 @@ install_release() {
     activate "$release"
     if [[ -n $old ]] && in_service && ! restarts_well; then
         activate "$old"
-        manage restart facelatch.service || fail "neither release starts; see: journalctl -u facelatch"
+        if ! manage restart facelatch.service; then
+            activate "$release" # it may have migrated the gallery, which the old one can then never open
+            point "$OPT/previous" "$old"
+            fail "neither release starts, so the new one stays and keeps trying; see: journalctl -u facelatch"
+        fi
         rm -rf "$release"
         fail "the new release did not stay up, so the old one is back; see: journalctl -u facelatch"
     fi

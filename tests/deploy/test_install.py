@@ -18,7 +18,8 @@ SYSTEMCTL = """#!/bin/sh
 case $1 in
     is-active) echo active ;;
     show) echo 4242 ;;
-    restart) readlink {root}/opt/facelatch/current >> {root}/restarts; ! rm {root}/fail-once 2> /dev/null ;;
+    restart) readlink {root}/opt/facelatch/current >> {root}/restarts
+        ! rm {root}/fail-once 2> /dev/null && [ ! -e {root}/fail-always ] ;;
 esac
 """
 
@@ -77,6 +78,7 @@ def test_install_enrol_run_update_and_roll_back(kit, tmp_path_factory, monkeypat
         config.read_text().replace("#source = 0", 'source = "/dev/v4l/by-id/none"').replace("#port = 9464", "port = 0")
     )
     config.write_text(edited)
+    assert facelatch("door", "config") == (DEPLOY / "terminal.toml").read_text()  # from the wheel
     (root / "photos/Grace").mkdir(parents=True)
     Image.fromarray(portraits()["Grace Hopper"][..., ::-1]).save(root / "photos/Grace/1.png")
     facelatch("gallery", "import", root / "photos")
@@ -92,6 +94,11 @@ def test_install_enrol_run_update_and_roll_back(kit, tmp_path_factory, monkeypat
     assert "the old one is back" in install().stderr
     tried, restored = (root / "restarts").read_text().split()
     assert Path(restored) == current.resolve() == first and not Path(tried).exists()
+
+    (root / "fail-always").touch()
+    assert "the new one stays" in install().stderr and current.resolve() != first
+    (root / "fail-always").unlink()
+    assert install("rollback").returncode == 0
 
     assert install().returncode == 0
     assert current.resolve() != first
