@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from edge.cli.fleet_door import door_status, join, retrunk, sync
-from edge.cli.gallery.common import confirm, with_gallery, yes_option
+from edge.cli.gallery.common import confirm, confirming, with_gallery, yes_option
 from edge.cli.gallery.enrolling import large_option
 from edge.cli.options import FILE, FOLDER, bundle_option, json_option, print_json, print_table
 from edge.errors import ConfigError
@@ -89,12 +89,13 @@ def group() -> None:
 @click.argument("name")
 @click.option("--admit", "admits", multiple=True, metavar="GROUP", help="People in this group. May be repeated.")
 @click.option("--everybody", is_flag=True, help="All the people in the gallery.")
+@yes_option
 @with_admin
-def set_group(admin: "Admin", name: str, admits: tuple[str, ...], everybody: bool) -> None:
+def set_group(admin: "Admin", name: str, admits: tuple[str, ...], everybody: bool, yes: bool) -> None:
     """Add a door group, or change whom it admits."""
     if bool(admits) == everybody:
         raise click.UsageError("give either --admit or --everybody")
-    stored = admin.set_group(name, admits or None)
+    stored = confirming(lambda confirmed: admin.set_group(name, admits or None, confirmed=confirmed), yes)
     click.echo(f"{stored.name} admits {_admitted(stored.admits)}")
 
 

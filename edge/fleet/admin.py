@@ -12,7 +12,8 @@ from edge.fleet.requests import Approved, Requests
 from edge.fleet.servers import Address, server_folders, write_private, write_servers, write_users
 from edge.fleet.wire import COPY_PROBLEM, FleetError, Invitation
 from edge.gallery import lease
-from edge.gallery.records import MAX_GROUPS, clean_text, new_id
+from edge.gallery.editor import check_shut_out
+from edge.gallery.records import MAX_GROUPS, clean_text, new_id, utc_now
 from edge.gallery.store import ConflictError, Gallery
 
 if TYPE_CHECKING:
@@ -56,10 +57,12 @@ class Admin:
         self.registry, self._gallery, self._actor = registry, registry.gallery, actor
         self._requests = Requests(registry, actor)
 
-    def set_group(self, name: str, admits: Sequence[str] | None, *, new: bool = False) -> Group:
+    def set_group(
+        self, name: str, admits: Sequence[str] | None, *, new: bool = False, confirmed: bool = False
+    ) -> Group:
         """Add a door group, or change whom it admits: people in any of these groups, or with None everybody.
 
-        With `new`, a group of this name is never changed.
+        With `new`, a group of this name is never changed. A change that shuts many out must be `confirmed`.
         """
         name = clean_text(name, "a door group's name")
         labels = None if admits is None else tuple(dict.fromkeys(clean_text(label, "a group") for label in admits))
@@ -70,6 +73,9 @@ class Admin:
             if known and new:
                 raise ConflictError(f"there is a door group called {name!r} already", field="name")
             group = replace(known, admits=labels) if known else Group(id=new_id(), name=name, admits=labels)
+            if known and not confirmed and any(door.group == group.id for door in self._doors()):
+                admitted = [one for one in self._gallery.people() if known.takes(one) and one.has_access(utc_now())]
+                check_shut_out(sum(not group.takes(one) for one in admitted), len(admitted))
             self.registry.put(group)
         self.log("door_group_set", name=name, admits=labels or "everybody")
         return group

@@ -9,7 +9,7 @@ from msgspec import msgpack
 from edge.fleet.ledger import BULK, URGENT, Ledger, Progress
 from edge.fleet.registry import Door, Group, Record, Registry
 from edge.fleet.wire import SCHEDULES
-from edge.gallery.carry_over import BY_RESTORE
+from edge.gallery.carry_over import UNKNOWN, suspended_by_restore
 from edge.gallery.editor import Editor
 from edge.gallery.records import Change, Person
 
@@ -129,15 +129,16 @@ class Planner:
     def _start_over(self, progress: Progress) -> None:
         generation, space = self._gallery.generation(), self._gallery.feature_space
         re_embedded = space != progress.feature_space and not progress.rolled_back
-        actions = (entry.action for entry in self._gallery.journal(progress.journal)) if progress.generation else ()
-        if not re_embedded or "restored" in actions:
-            self._keep_revocations()
+        journal = self._gallery.journal(progress.journal) if progress.generation else ()
+        restores = [entry.details for entry in journal if entry.action == "restored"]
+        if restores or not re_embedded:
+            self._keep_revocations(any(facts.get("unchecked") and not facts.get("trusted") for facts in restores))
         with self._registry.writing():
             for group in self.groups:
                 self._ledger.mark_group(group)
             self._ledger.advance(revision=0, generation=generation, feature_space=space, rolled_back=False)
 
-    def _keep_revocations(self) -> None:
+    def _keep_revocations(self, only_servers_know: bool) -> None:
         """After a restore, shut out whomever the backup would let in on other terms than the doors have."""
         gallery = self._gallery
         with gallery.transaction(actor="fleet"):
@@ -147,6 +148,11 @@ class Planner:
                         continue
                     if row.kind == "erased":
                         gallery.erase(person.id, reason="erased_since_backup")
-                    elif group.takes(person) and row.terms != self._registry.terms(person) and not person.suspended:
-                        why = BY_RESTORE + "their access was changed after the backup"
-                        Editor(gallery, note=why).store(person.replace(suspended=True, suspension=why), new=False)
+                    elif group.takes(person) and not person.suspended:
+                        if row.terms != self._registry.terms(person):
+                            self._suspend(person, "their access was changed after the backup")
+                        elif only_servers_know and not row.seq:  # and they were lost too
+                            self._suspend(person, UNKNOWN)
+
+    def _suspend(self, person: Person, why: str) -> None:
+        Editor(self._gallery, note=why).store(suspended_by_restore(person, why), new=False)

@@ -25,6 +25,7 @@ from edge.system.files import locked, make_private_folder, sync, take_owner
 from edge.system.sqlite import Database, connect, remove_logs
 
 _TABLES = ("gallery", "keys", "people", "templates", "sketches", "schedules", "holidays", "revoked", "state")
+_COUNTER_GAP = 10**9  # more changes than a gallery sees
 
 
 @dataclass(frozen=True)
@@ -73,14 +74,15 @@ def restore(
     key_file: Path | None = None,
     replace: bool = False,
     replacement: bool = False,
-    suspend_unchecked: bool = False,
+    trust_backup: bool = False,
     actor: str | None = None,
 ) -> Restored:
     """Bring a backup back, with nobody's access wider than it is known to be now.
 
     With `replace`, over the gallery that it was made from: in one transaction, which running readers see as changes.
     Other databases in the folder, such as the audit log, are never rolled back. Only missing ones are restored.
-    Anywhere else the result is a copy, unless it is declared the `replacement`.
+    Anywhere else the result is a copy, unless it is declared the `replacement`. Where nothing survives to show what
+    became of somebody since, they are suspended, unless `trust_backup`.
     """
     contents = archive.read_contents(path, passphrase)
     keys = KeyFile(key_file, contents.gallery_id, folder)
@@ -98,13 +100,14 @@ def restore(
             in_fleet = staged.is_fleet_host or lease.read(staged) is not None
             is_copy = not replacement and _is_copy(folder, keys, sources, occupied, in_fleet)
             with staged.mirroring(), staged.session(write=True) as session:
-                _continue_counters(session, read_header(live) if live else None)
-                carried = carry_over(staged, sources, erased, occupied=occupied, suspend_unchecked=suspend_unchecked)
+                _continue_counters(session, read_header(live) if live else None, sources)
+                trusted = trust_backup or (in_fleet and not occupied)  # a fleet's servers know what has changed
+                carried = carry_over(staged, sources, erased, occupied=occupied, trust_backup=trusted)
                 dropped = _mark_changed(session, erased, present if live else None, is_copy)
                 result = Restored(staged.count(), dropped, carried, is_copy, keys.path)
                 facts = {"people": result.people, "dropped": dropped, "in_doubt": len(carried.in_doubt)}
-                facts["unchecked"] = all(source.is_foreign for source in sources)  # nothing says what was revoked since
-                staged.log(session, "restored", None, facts)
+                unchecked = all(source.is_foreign for source in sources)  # nothing says what was revoked since
+                staged.log(session, "restored", None, facts | {"unchecked": unchecked, "trusted": trust_backup})
                 session.rewrap(_master_for(keys, live, occupied))
             for member in contents.members:
                 if member.name != schema.FILE_NAME and not (folder / member.name).exists():
@@ -127,11 +130,27 @@ def take_over(gallery: Gallery) -> Carried:
         raise GalleryError(f"{gallery.folder} is not a restored copy")
     sources, erased = _survivors(gallery.id, gallery.folder, gallery.key_file, None, None)
     with gallery.session(write=True) as session:
-        carried = carry_over(gallery, [source for source in sources if not source.is_foreign], erased)
+        own = [source for source in sources if not source.is_foreign]
+        carried = carry_over(gallery, own, erased, trust_backup=True)
         session.sql.execute("UPDATE gallery SET is_copy = 0")
         gallery.log(session, "took_over")
     _settle(gallery)
     return carried
+
+
+def mend_rollback(gallery: Gallery) -> None:
+    """Older files were copied over the gallery's. That is a restore too, and must undo no revocation."""
+    with locked(gallery.folder):
+        sources, erased = _survivors(gallery.id, gallery.folder, gallery.key_file, None, None)
+        with gallery.mirroring(), gallery.session(write=True) as session:
+            if not gallery.is_rolled_back():  # another process has mended it
+                return
+            _continue_counters(session, None, sources)
+            own = [source for source in sources if not source.is_foreign]
+            carried = carry_over(gallery, own, erased, trust_backup=True)
+            _mark_changed(session, erased, None, gallery.is_copy)
+            gallery.log(session, "restored", None, {"copied_back": True, "in_doubt": len(carried.in_doubt)})
+    _settle(gallery)
 
 
 def _settle(gallery: Gallery) -> None:
@@ -194,15 +213,15 @@ def _is_copy(folder: Path, keys: KeyFile, sources: list[Evidence], occupied: boo
     return keys.newest(made_here=True) is None and bool(sources or keys.newest() or in_fleet)
 
 
-def _continue_counters(session: Session, live: schema.Header | None) -> None:
+def _continue_counters(session: Session, live: schema.Header | None, sources: list[Evidence]) -> None:
     """Readers and the audit log remember the last number they saw, so neither counter may go back."""
     if live:
         session.sql.execute("DELETE FROM journal")
         revision, sequence = max(live.revision, session.header.revision), live.journal_sequence
     else:
-        # How far the lost gallery had counted is unknown, but not as far as the microseconds since 1970.
-        now = time.time_ns() // 1000
-        revision, sequence = max(now, session.header.revision), max(now, session.header.journal_sequence)
+        # How far the lost gallery had counted is unknown. The lists help where the clock has since gone back.
+        known = (session.header.revision, session.header.journal_sequence, *(source.revision for source in sources))
+        revision = sequence = max(time.time_ns() // 1000, max(known) + _COUNTER_GAP)
     session.sql.execute("UPDATE gallery SET revision = ?, journal_sequence = ?", (revision, sequence))
 
 

@@ -23,7 +23,6 @@ class Carried:
     erased_again: int = 0  # in the backup, but erased since
     restricted: list[Person] = field(default_factory=list)  # their terms have changed since, and stay so
     in_doubt: list[Person] = field(default_factory=list)  # suspended, and their `suspension` says why
-    unchecked: int = 0  # nothing survives to say what has become of them
 
 
 class _Later(NamedTuple):
@@ -37,9 +36,9 @@ def carry_over(
     erased: set[str],
     *,
     occupied: bool = False,
-    suspend_unchecked: bool = False,
+    trust_backup: bool = False,
 ) -> Carried:
-    """`occupied` says that a gallery was here and knew the present, so whoever nothing speaks for is in doubt."""
+    """Whoever nothing speaks for is in doubt, unless `trust_backup`. `occupied` says that a gallery was here."""
     carried = Carried()
     with gallery.mirroring(), gallery.session(write=True) as session:
         for source in sources:
@@ -63,13 +62,12 @@ def carry_over(
                     doubt = doubt or (IN_A_COPY if new != before else None)
             if all(foreign for _, foreign in later):
                 lost = occupied and not any(source.lacks(person.id) for source in sources)
-                carried.unchecked += not lost
-                doubt = doubt or (UNREADABLE if lost else UNKNOWN if suspend_unchecked else None)
+                doubt = doubt or (None if trust_backup else UNREADABLE if lost else UNKNOWN)
                 if new.retain_until and new.retain_until <= utc_now():
                     doubt = f"the backup has them erased on {new.retain_until:%Y-%m-%d}, which may have been put off"
                     new = new.replace(retain_until=None)
             if doubt:
-                new = new.replace(suspended=True, suspension=BY_RESTORE + doubt)
+                new = suspended_by_restore(new, doubt)
                 carried.in_doubt.append(new)
             elif new != person:
                 carried.restricted.append(new)
@@ -83,6 +81,12 @@ def carry_over(
             with suppress(ConflictError):  # it has no hours left, so it admits nobody who still has it
                 gallery.remove_schedule(name)
     return carried
+
+
+def suspended_by_restore(person: Person, why: str) -> Person:
+    """An earlier suspension is noted apart, so that `reinstate --after-restore` does not end it."""
+    earlier = person.suspended and not (person.suspension or "").startswith(BY_RESTORE)
+    return person.replace(suspended=True, suspension=f"{'also before a ' * earlier}{BY_RESTORE}{why}")
 
 
 def _later_records(owner: Owner, person: Person, sources: Sequence[Evidence]) -> tuple[list[_Later], str | None]:
@@ -129,11 +133,7 @@ def _narrowed(old: Person, new: Person, with_hours: set[str]) -> Person:
 def _store(gallery: Gallery, session: Session, changed: list[tuple[Owner, Person, int]]) -> None:
     for index, (owner, person, revision) in enumerate(changed):
         if person.schedule and gallery.schedule(person.schedule) is None:  # it was lost with the gallery
-            changed[index] = (
-                owner,
-                person.replace(schedule=None, suspended=True, suspension=BY_RESTORE + UNREADABLE),
-                revision,
-            )
+            changed[index] = owner, suspended_by_restore(person.replace(schedule=None), UNREADABLE), revision
     gallery.update_people([person for _, person, _ in changed], note="carried over a restore", take_cards=True)
     for owner, _, revision in changed:
         if (stored := gallery.person(owner.id)) and stored.revision != revision and revision:

@@ -168,9 +168,7 @@ class Editor:
         now = utc_now()
         by_group = self.gallery.is_fleet_host  # where groups decide which doors somebody may use
         if not self._confirmed and (losers := sum(_is_shut_out(old, new, now, by_group) for old, new in changes)):
-            active = sum(person.has_access(now) for person in self.gallery.people())
-            if losers > MOST_SHUT_OUT * active:
-                raise ConfirmationError(f"this would shut out {losers:,} of the {active:,} people who have access")
+            check_shut_out(losers, sum(person.has_access(now) for person in self.gallery.people()))
 
     def erase(self, person_id: str) -> None:
         with self._transaction():
@@ -191,6 +189,11 @@ class Editor:
     def _transaction(self) -> Iterator[None]:
         with self.gallery.transaction(actor=self._actor, note=self._note):
             yield
+
+
+def check_shut_out(losers: int, active: int) -> None:
+    if losers > MOST_SHUT_OUT * active:
+        raise ConfirmationError(f"this would shut out {losers:,} of the {active:,} people who have access")
 
 
 def _is_shut_out(old: Person, new: Person, now: datetime, by_group: bool) -> bool:

@@ -85,11 +85,11 @@ def update(path: Path, snapshot: Callable[[], AbstractContextManager[Sequence[An
             path.unlink()
 
 
-def read(path: Path, gallery_id: str) -> Evidence | None:
-    """None if there is no list here that can be read."""
-    query = "SELECT folder, is_copy, revision FROM source WHERE gallery = ?"
+def read(path: Path, gallery_id: str, after_revision: int = -1) -> Evidence | None:
+    """None if there is no list here that can be read, or it goes no further than that revision."""
+    query = "SELECT folder, is_copy, revision FROM source WHERE gallery = ? AND revision > ?"
     with suppress(GalleryError, OSError), closing(Database(path, FORMAT)) as file, file.transaction(write=False) as sql:
-        if row := sql.execute(query, (gallery_id,)).fetchone():
+        if row := sql.execute(query, (gallery_id, after_revision)).fetchone():
             return Evidence(Path(os.fsdecode(row[0])), bool(row[1]), row[2]).read(sql)
     return None
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from datetime import date, datetime, timedelta
 from pathlib import Path
 
@@ -33,7 +33,14 @@ class Gallery(GalleryReader):
     @classmethod
     def open(cls, folder: Path, *, key_file: Path | None = None, feature_space: str | None = None) -> "Gallery":
         """With `feature_space`, every call fails while the gallery holds faces from another trunk."""
-        return cls(folder, key_file, feature_space)
+        with ExitStack() as on_error:
+            gallery = on_error.enter_context(cls(folder, key_file, feature_space))
+            if gallery.is_rolled_back():
+                from edge.gallery.backup import mend_rollback  # which imports this module
+
+                mend_rollback(gallery)
+            on_error.pop_all()
+        return gallery
 
     @classmethod
     def open_or_create(
@@ -52,7 +59,7 @@ class Gallery(GalleryReader):
                     header = schema.Header(gallery_id, fingerprint(master), secret, feature_space, keep_crops, new_id())
                     insert = f"INSERT INTO gallery VALUES ({','.join('?' * len(header))})"
                     schema.FORMAT.create(folder / schema.FILE_NAME, lambda sql: sql.execute(insert, header))
-        gallery = cls(folder, key_file, feature_space)
+        gallery = cls.open(folder, key_file=key_file, feature_space=feature_space)
         gallery.reserve.refill()
         return gallery
 

@@ -130,7 +130,7 @@ class Vault:
             self.close()
             raise
         self._common = Sealer(derive(self._secret, "common"))
-        if self.database.was_upgraded:
+        if self.database.was_upgraded and not isinstance(self.key_file, HeldKey) and not self.is_rolled_back():
             with suppress(GalleryError, OSError):
                 self.record_revocations()
 
@@ -216,6 +216,11 @@ class Vault:
         for path in (self.key_file.revocation_list, self.folder / revocations.FILE_NAME):
             if os.access(path.parent, os.W_OK):
                 revocations.update(path, self.session, self.folder.resolve())
+
+    def is_rolled_back(self) -> bool:
+        """Whether the list beside the key has seen a later revision, as after copying older files into the folder."""
+        listed = revocations.read(self.key_file.revocation_list, self.id, self.revision())
+        return listed is not None and listed.revision > self.revision()  # again, as another process may be writing
 
     def revoke(self, name: str) -> None:
         """Note for good that a token, a password or a door is void: no restore undoes this. `name` is no secret."""

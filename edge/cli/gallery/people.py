@@ -105,22 +105,27 @@ def show(gallery: "Gallery", who: str, as_json: bool) -> None:
 @click.option("--output", "-o", type=FILE, help="A new file, readable by you alone [standard output].")
 @with_gallery
 def export(gallery: "Gallery", who: str, output: Path | None) -> None:
-    """Write out all that is held on one person, as JSON.
+    """Write out all that is held on one person, with their door history, as JSON.
 
     The copy is not encrypted.
     """
     from edge.errors import GalleryError
     from edge.gallery.export import export_person
     from edge.system.files import replacing
+    from edge.terminal.audit import AuditLog, Filter
+    from edge.terminal.audit.formats import as_record
 
     person = find_person(gallery, who)
-    if output is None:
-        print_json(export_person(gallery, person.id))
-        return
-    if output.exists():
+    if output and output.exists():
         raise GalleryError(f"{output} exists already")
+    exported = export_person(gallery, person.id)
+    with AuditLog(gallery) as audit:
+        exported["events"] = [as_record(entry) for entry in audit.entries(Filter(person_id=person.id))]
+    if output is None:
+        print_json(exported)
+        return
     with replacing(output) as draft:
-        draft.write_text(json.dumps(export_person(gallery, person.id), indent=2, ensure_ascii=False) + "\n", "utf-8")
+        draft.write_text(json.dumps(exported, indent=2, ensure_ascii=False) + "\n", "utf-8")
     click.echo(f"exported {person.name} to {output}")
 
 

@@ -50,7 +50,7 @@ def backup(gallery: "Gallery", file: Path, passphrase_file: Path | None, overwri
 @key_option
 @passphrase_option
 @click.option("--replacement", is_flag=True, help="The original is gone for good: take its place, as `take-over` does.")
-@click.option("--suspend-unchecked", is_flag=True, help="Suspend everybody whose changes since the backup are lost.")
+@click.option("--trust-backup", is_flag=True, help="Do not suspend those whose changes since the backup are lost.")
 @yes_option
 def restore(
     file: Path, gallery: Path, key: Path | None, passphrase_file: Path | None, yes: bool, **options: Any
@@ -70,12 +70,6 @@ def restore(
     if done.dropped:
         click.echo(f"enrolled since the backup, and dropped: {done.dropped}")
     _report(done.carried)
-    if done.carried.unchecked and not options["suspend_unchecked"]:
-        click.echo(
-            f"warning: nothing on this machine shows what became of {done.carried.unchecked:,} people since the "
-            "backup; repeat any revocations, or restore again with --suspend-unchecked",
-            err=True,
-        )
     if done.is_copy:
         click.echo("this is a copy; if it replaces the original, run `facelatch gallery take-over`")
     click.echo(f"key: {done.key_file}")
@@ -105,7 +99,7 @@ def _report(carried: "Carried") -> None:
     for person in carried.in_doubt:
         click.echo(f"suspended {person.name} ({person.id}): {(person.suspension or '').partition(': ')[2]}")
     if carried.in_doubt:
-        click.echo("check them, and let them back in with `facelatch gallery reinstate`")
+        click.echo("check them, and let them back in with `facelatch gallery reinstate WHO` or `--after-restore`")
 
 
 @click.command()

@@ -97,7 +97,7 @@ def door_group_effect(group: DoorGroup, services: TheServices) -> GroupEffect:
 def put_door_group(group: DoorGroup, services: TheServices, caller: TheCaller) -> None:
     """Add a door group, or change whom the one of this name admits."""
     with _registry(services) as registry:
-        Admin(registry, caller.actor).set_group(group.name, group.admits)
+        Admin(registry, caller.actor).set_group(group.name, group.admits, confirmed=True)
 
 
 @router.delete("/fleet/doors/{door_id}", status_code=204, openapi_extra=needs("administrator"))

@@ -93,7 +93,7 @@ def test_export_and_remove_template(run, gallery, tmp_path):
     exported = json.loads((tmp_path / "out.json").read_bytes())
     (template,) = gallery.templates_of(exported["person"]["id"])
     assert base64.b64decode(exported["templates"][0]["data"]) == template.data
-    assert gallery.journal()[-1].action == "person_exported"
+    assert [event["reason"] for event in exported["events"]] == ["person_added", "person_exported"]
     run("remove-template", template.id, "--yes")
     assert run("show", "김민준", "--json")[0]["templates"] == []
 

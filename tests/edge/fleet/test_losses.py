@@ -111,6 +111,35 @@ def test_doors_get_groups_hours_and_holidays_and_keep_their_looks_to_themselves(
     assert learned == [[look.id], []]
 
 
+def test_a_host_that_was_lost_with_its_servers_admits_nobody_unchecked(fleet, tmp_path):
+    ada, host, door = fleet.enrol("Ada"), fleet.host.start(), fleet.door("front").start()
+    until(lambda: door.obstacle(ada) is None)
+    back_up(host.gallery, tmp_path / "backup", PASSPHRASE)
+    fleet.amend(ada, suspended=True)
+    until(lambda: door.gallery.person(ada.id).suspended)
+    fleet.registry.close()
+    host.close()
+    fleet.servers[0].kill()
+    for lost in (host.folder, fleet.servers[0].folder / "data"):
+        shutil.rmtree(lost)
+    host.gallery.key_file.revocation_list.unlink()
+    restore(tmp_path / "backup", host.folder, PASSPHRASE, key_file=host.key_file)
+    host.gallery = Gallery.open(host.folder, key_file=host.key_file)
+    assert not host.gallery.person(ada.id).suspended
+    fleet.servers[0].start()
+    host.start()
+    until(lambda: host.gallery.person(ada.id).suspended)
+
+
+def test_a_mistyped_door_group_shuts_nobody_out_unconfirmed(fleet, facelatch):
+    fleet.enrol("Ada", groups=("nurses",))
+    fleet.door("front")
+    command = ("fleet", "group", "set", "all", *fleet.host.options, "--admit")
+    assert "shut out 1 of the 1" in facelatch(*command, "nruses", input="n\n").stderr
+    assert fleet.registry.get(Group, fleet.group.id).admits is None
+    assert facelatch(*command, "nurses").exit_code == 0
+
+
 def test_a_new_door_group_never_replaces_one(fleet):
     with pytest.raises(ConflictError, match="already"):
         fleet.admin.set_group("all", ["chemists"], new=True)

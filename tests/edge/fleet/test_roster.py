@@ -50,7 +50,7 @@ def test_a_door_gets_only_its_people_and_only_what_it_needs(fleet):
     until(lambda: lab.names() == {"Ada"})
     fleet.admin.set_group("lab", None)
     until(lambda: lab.names() == {"Ada", "Bob"})
-    fleet.admin.set_group("lab", ["nobody's"])
+    fleet.admin.set_group("lab", ["nobody's"], confirmed=True)
     until(lambda: not lab.names())
 
 

@@ -40,7 +40,7 @@ def test_format_1_opens(folder, tmp_path, source):
         shutil.copy(FIXTURE / "key.json", key)
         key.chmod(0o600)
     else:
-        restore(FIXTURE / "backup.zip", folder, "format 1 fixture", key_file=key)
+        restore(FIXTURE / "backup.zip", folder, "format 1 fixture", key_file=key, trust_backup=True)
 
     with Gallery.open(folder, key_file=key, feature_space="format-1-fixture") as gallery:
         assert find_damage(gallery) == []
