@@ -61,6 +61,19 @@ def read_code(text: str) -> str:
     return guarded[guarded.lastindex or 0] if guarded else text
 
 
+def is_error(text: str) -> bool:
+    return bool(re.fullmatch(r"#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NUM!|NULL!|SPILL!|#+)", text))
+
+
+def without_thousands(card: str, *, sure: bool) -> str:
+    """A spreadsheet may show 45678 as 45,678, which is also how facility 45 and number 678 are printed."""
+    if not re.fullmatch(r"[1-9]\d{0,2}([,. \xa0\u202f]\d{3})+", card):
+        return card
+    if not sure and re.fullmatch(r"\d+,\d+", card):
+        raise CellError(f"could be {card.replace(',', '')} or {card.replace(',', '/')}; write one of those")
+    return re.sub(r"\D", "", card)
+
+
 def read_flag(text: str) -> bool | None:
     """None if it is neither a yes nor a no."""
     return True if text.lower() in _YES else False if text.lower() in _NO else None

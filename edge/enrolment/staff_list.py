@@ -154,6 +154,8 @@ class _RowReader:
 
     def _value(self, field: str, texts: list[str], row: Mapping[str, list[str]]) -> object:
         text, order = texts[0], self._layout.date_order
+        if any(map(cells.is_error, texts)):
+            raise CellError("is a formula's error")
         if field == "id":
             return cells.read_code(text)
         if field == "card":
@@ -179,9 +181,13 @@ class _RowReader:
         if "hex" in self._headings["card"].lower() and re.fullmatch("[0-9a-fA-F]+", text):
             text = f"0x{text}"
         try:
-            facility, number = card_parts(text)
-            if facility is None and number and "facility" in row:
-                text = f"{cells.read_code(row['facility'][0])}/{number}"
+            own_facility = cells.read_code(row["facility"][0]) if "facility" in row else None
+            facility, number = card_parts(text := cells.without_thousands(text, sure=own_facility is not None))
+            if own_facility and number:
+                paired = f"{own_facility}/{number}"
+                if facility is not None and card_value(paired) != card_value(text):
+                    raise CellError(f"has another facility code than the row's {own_facility[:20]}")
+                text = paired
             return text if card_value(text) else None
         except GalleryError as error:
             raise CellError(f"cannot be read: {error}") from None

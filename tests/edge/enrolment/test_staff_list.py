@@ -148,10 +148,21 @@ def test_no_cell_of_a_report_is_a_formula(name):
         ("", "0", None),
         ("0", "0/0", None),
         ("", "8106606", "8106606"),
+        ("123", '"45,678"', "123/45678"),
+        ("123", "45.678", "123/45678"),
+        ("", '"8,106,606"', "8106606"),
+        ("45", '"045,12345"', "45/12345"),
     ],
 )
 def test_a_card_in_two_columns(read, facility, number, card):
     assert read(f"name,Facility Code,Card Number\nAnn,{facility},{number}\n")[0].details["card"] == card
+
+
+@pytest.mark.parametrize(
+    ("row", "why"), [(',"45,678",', "45678 or 45/678"), ("123,45/678,", "another facility"), (",5,#N/A", "formula")]
+)
+def test_a_cell_that_a_spreadsheet_has_mangled_is_refused(read, row, why):
+    assert why in read(f"name,Facility Code,Card Number,Groups\nAnn,{row}\n")[0].refusal.detail
 
 
 def test_the_strictest_of_several_dates_counts_and_a_time_may_have_its_own_column(read):
