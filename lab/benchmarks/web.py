@@ -46,6 +46,7 @@ from edge.terminal.audit import AuditLog
 from edge.terminal.config import TerminalConfig
 from edge.terminal.events import Event
 from edge.terminal.loop import Terminal
+from edge.terminal.pictures import RefusalPictures
 from edge.vision.analyzer import Analyzer
 from edge.web.accounts import Accounts
 from edge.web.app import ROUTERS
@@ -173,8 +174,18 @@ def exercise(call: Callable[..., Any], visitor: str, people: int) -> None:
     call(f"POST {newcomer}/templates", *form("photos", NEWCOMER))
     call(f"DELETE {newcomer}")
     call("PUT /api/schedules", {"name": "days", "zone": "UTC", "windows": ["daily 08:00-18:00"]})
+    call("POST /api/schedules/effect", {"name": "days", "zone": "UTC", "windows": [], "groups": ["nurses"]})
+    call("DELETE /api/schedules?name=days")
+    call("POST /api/schedules", {"name": "days", "zone": "UTC", "windows": []})
     call("GET /api/schedules")
     call("DELETE /api/schedules?name=days")
+    call("POST /api/holidays", {"day": "2099-01-01", "name": "New Year"})
+    call("GET /api/holidays")
+    call("DELETE /api/holidays/2099-01-01")
+    hundred = [one["id"] for one in call("GET /api/people?limit=100#100")["people"]]
+    call("PATCH /api/people#100", {"ids": hundred, "groups": [str(time.time())]})
+    for path in ("/worker.js", "/api/checklist", "/api/report", "/api/report/second-tries"):
+        call(f"GET {path}")
     call("POST /api/accounts", {"name": "guest", "password": PASSWORD, "role": "viewer"})
     call("PATCH /api/accounts/guest", {"role": "operator"})
     call("DELETE /api/accounts/guest")
@@ -201,7 +212,7 @@ class Stopwatch:
     def __call__(self, route: str, *body: Any) -> Any:
         started = time.perf_counter()
         answer = self.client.checked(route.partition("#")[0], *body)
-        name = re.sub(r"\b[0-9a-f]{8,32}\b", "ID", re.sub(r"\?[^#]*", "", route))
+        name = re.sub(r"\b[0-9a-f]{8,32}\b|(?<=events/)[0-9]+", "ID", re.sub(r"\?[^#]*", "", route))
         self.times[name].append(time.perf_counter() - started)
         return answer
 
@@ -219,7 +230,8 @@ def exercise_fleet(call: Stopwatch, folder: Path, deaf_port: int) -> None:
     call.connect()
     with tempfile.TemporaryDirectory() as scratch, open_gallery(folder) as gallery:
         admin.init(gallery, Path(scratch), [f"127.0.0.1:{deaf_port}"])
-        call("PUT /api/fleet/groups", {"name": "all", "admits": None})
+        for route in ("POST /api/fleet/groups", "POST /api/fleet/groups/effect", "PUT /api/fleet/groups"):
+            call(route, {"name": "all", "admits": None})
         with Registry(gallery) as registry:
             door = admin.Admin(registry).invite("front", "all", Path(scratch, "invitation"))
         wanted, unwanted = add_request(gallery), add_request(gallery)
@@ -235,10 +247,17 @@ def exercise_door(call: Stopwatch, folder: Path, rounds: int) -> None:
         call.connect()
         for _round in range(rounds):
             time.sleep(0.1)  # the live view is kept this long
-            for path in ("/api/door", "/api/door/live", "/api/screen"):
+            for path in ("/api/door", "/api/door/live", "/api/door/picture-check", "/api/screen"):
                 call(f"GET {path}")
             call("POST /api/door/unlock")
             call("PUT /api/door/mode", {"mode": "normal"})
+            call("DELETE /api/door/lockdown")
+            call("POST /api/door/card", {"card": "1/1"})
+        with open_gallery(folder) as gallery, AuditLog(gallery) as log:
+            picture = RefusalPictures(gallery).keep(portraits()[NEWCOMER][:112, :112], None, days=1)
+            log.append(Event(type="denied", reason="spoof", details={"picture": picture}))
+        seq = call.client.checked("GET /api/events?reason=spoof")["events"][0]["seq"]
+        call(f"GET /api/events/{seq}/picture")
 
 
 def time_routes(galleries: dict[Path, int], rounds: int) -> list[dict[str, list[float]]]:
