@@ -1,6 +1,6 @@
 """Routes that run the networks: enrolment, identification and 1:1 verification."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 from fastapi import Form, Response, UploadFile
@@ -47,6 +47,7 @@ class Capture(Body):
 class Enrolment(Capture, Details):
     name: str
     namesake: bool = Field(False, description="Another person, even if somebody has this name.")
+    update: bool | None = Field(None, description="Write the details over an enrolled person's [if a face is given].")
 
 
 class Face(BaseModel):
@@ -86,7 +87,8 @@ def enrol(
     """Enrol a person. If somebody has this external id, or this name and face, the faces are added to theirs."""
     edit = form.as_edit()
     draft, details = edit.applied_to(Person(name=form.name)), edit.details()  # a mistake shows before anybody poses
-    rules = _rules(form, confirm)
+    has_face = bool(form.photos or form.camera_seconds)  # else a mistyped id would give away somebody's record
+    rules = replace(_rules(form, confirm), update=has_face if form.update is None else form.update)
     applicant = Applicant(
         draft.name, _photos(form, rules, services, caller), draft.external_id, details, namesake=form.namesake
     )
@@ -137,7 +139,6 @@ def _rules(form: Capture, confirm: bool) -> Rules:
         allow_unlike=unlike,
         allow_removed=True,
         allow_large=confirm,
-        update=True,
     )
 
 

@@ -65,7 +65,7 @@ export function captureForm({ path, verb, before, after }) {
     const body = new FormData();
     const chosen = source === "camera" ? { photos: [], camera_seconds: CAMERA_SECONDS } : {};
     for (const [name, value] of Object.entries({ ...asDetails(values), ...chosen })) {
-      for (const one of [value].flat().filter(Boolean)) body.append(name, one);
+      for (const one of [value].flat().filter((given) => given !== "")) body.append(name, one);
     }
     if (!body.has("photos") && source !== "camera" && !values.without_face) throw invalid("photos", "choose at least one photo");
     fill(result);
@@ -74,7 +74,7 @@ export function captureForm({ path, verb, before, after }) {
       const outcome = await change("POST", path, { body, limitMs: LONG_MS }).catch((error) => (error.body?.status ? error.body : Promise.reject(error)));
       overrides.open = outcome.status === "refused" && outcome.photos.some((photo) => photo.reason in OVERRIDES);
       fill(result, outcomeNotice(outcome));
-      if (outcome.status !== "refused") element.reset();
+      if (outcome.status === "added" || (outcome.status === "updated" && outcome.warnings.length === 0)) element.reset();
       result.scrollIntoView({ block: "nearest" });
     } finally {
       fill(finder);
@@ -94,7 +94,7 @@ function outcomeNotice(outcome) {
   const summary = {
     added: [who, ` is enrolled, with ${added}.`],
     updated: [who, ` was enrolled already, and gained ${added}.`],
-    unchanged: [who, " has these photos already."],
+    unchanged: [who, " is enrolled already, and nothing was changed."],
     refused: ["Nothing was stored for ", who, "."],
   }[outcome.status];
   return notice(STATUS_TONES[outcome.status] ?? "info", h("b", {}, summary), reasons(outcome, true));

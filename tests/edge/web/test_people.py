@@ -248,3 +248,11 @@ def test_the_doors_clock_and_roster_bar_people_here_too(web, eileen):
         gallery.update_person(next(iter(gallery.people())).replace(valid_until=utc_now() + timedelta(days=900)))
     TerminalClock(gallery, trust="checked", source=FakeTime(synchronised=False)).publish(live=True)
     assert answers() == {"clock_untrusted"}
+
+
+def test_a_mistyped_id_with_no_face_overwrites_nobody(web):
+    path = f"/api/people/{web.enrol(EILEEN, external_id='007', card='1/1').json()['id']}"
+    before, newcomer = web.admin.get(path).json(), {"name": GRACE, "card": "9/9", "without_face": "card"}
+    assert web.admin.post("/api/people", data=newcomer | {"external_id": "007"}).json()["status"] == "unchanged"
+    assert web.admin.get(path).json() == before
+    assert web.enrol(EILEEN, external_id="007", card="2/2").json()["changes"] == ["card: 1/1 -> 2/2"]

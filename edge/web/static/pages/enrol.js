@@ -15,7 +15,9 @@ const ADVICE = [
 export default function enrol() {
   const before = field("Name", "name", { required: true, maxlength: 200 });
   const details = feed((get) => get("/schedules"), (schedules) => detailFields({}, schedules));
-  const after = more("Card, hours and consent", details, check("Another person with the same name as somebody enrolled", "namesake"));
+  const after = more("Card, hours and consent", details,
+    check("Another person with the same name as somebody enrolled", "namesake"),
+    check("Update: if they are enrolled already, write these details over theirs", "update"));
   return [
     heading("Enrol a person"),
     columns(

@@ -218,6 +218,20 @@ def test_a_learned_look_shows_where_it_came_from_and_is_removed(console, site):
     assert site.gallery.templates_of(eileen) == [photo]
 
 
+def test_enrolling_somebody_again_overwrites_their_details_only_when_asked(console, site):
+    eileen = site.enrol(EILEEN, jpeg(EILEEN), card="1/1")
+    console.open("enrol").page.get_by_text("Card, hours and consent").click()
+    console.type(name=EILEEN, card="9/9")
+    for photo, answer in ((b"not a picture", "Nothing was stored"), (jpeg(EILEEN, quality=70), "another card")):
+        console.choose("photos", portrait=photo)
+        console.press("Enrol")
+        console.sees(answer)
+        assert site.gallery.person(eileen).card == "1/1"
+    console.field("update").check()
+    console.press("Enrol")
+    console.sees("1/1 → 9/9")
+
+
 def test_people_are_found_in_plain_letters_and_by_either_spelling_of_a_card(console, site):
     with site.gallery.transaction():
         site.gallery.add_person(Person(name="Łukasz Sørensen", card="123/45678"))
