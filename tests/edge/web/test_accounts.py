@@ -10,7 +10,7 @@ import pytest
 
 from edge.gallery.backup import back_up, restore
 from edge.gallery.store import Gallery
-from edge.terminal.audit import AuditError, AuditLog
+from edge.terminal.audit import AuditError, AuditLog, Filter
 from edge.web import accounts, routing
 from edge.web.app import ROUTERS
 from edge.web.database import open_database
@@ -243,6 +243,21 @@ def test_a_restore_brings_back_no_token_account_password_or_session_that_has_end
         assert [account.name for account in restored.accounts.accounts()] == ["ada"]
         assert restored.accounts.by_session(session) is None
         assert Web(restored).log_in("ada").get("/api/session").json()["is_copy"]
+
+
+def test_a_restore_on_a_new_machine_keeps_only_the_screens_tokens(web, ada, tmp_path):
+    stored = web.services.accounts
+    (script, secret), (_, screen) = (stored.add_token(role, role, "test") for role in ("operator", "screen"))
+    back_up(web.services.gallery, tmp_path / "backup.zip", PASSWORD)
+    stored.revoke_token(script.id, "test")
+    shutil.rmtree(web.services.gallery.key_file.path.parent)
+    web.services.gallery.folder.rename(tmp_path / "lost")
+
+    restore(tmp_path / "backup.zip", tmp_path / "restored", PASSWORD)
+    with closing(Services(ServerSettings(gallery=str(tmp_path / "restored"), backend="cpu"))) as restored:
+        assert restored.audit.page(Filter(reason="restored"), limit=1)[0].event.details["unchecked"]
+        assert [bool(restored.accounts.by_token(one)) for one in (secret, screen)] == [False, True]
+        assert restored.accounts.log_in("ada", PASSWORD, "127.0.0.1").role == "administrator"
 
 
 def test_a_later_format_is_refused(tmp_path):

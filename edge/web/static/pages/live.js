@@ -33,7 +33,7 @@ export default function live() {
   }
   function showDoor(door) {
     fill(states, door ? badges(door) : badge("State unknown", "bad"));
-    screen.textContent = door?.screen ?? "unknown";
+    screen.textContent = door ? door.screen || "Look here to enter" : "unknown";
     [release.hidden, endLockdown.hidden] = [door?.mode !== "hold_open", door?.mode !== "lockdown"];
     tryCard.hidden = !door?.simulated;
     if (!door) return null;

@@ -40,9 +40,9 @@ const secondTries = (people) => [
 ];
 
 function cells(entry) {
-  const { cause, picture, message } = entry.details;
+  const { cause, picture, actor } = entry.details;
   const onerror = ({ target }) => target.remove(); // it has expired, or is at another door
   const face = picture && may("operator") && h("img", { src: `/api/events/${entry.seq}/picture`, alt: "The refused face", loading: "lazy", onerror });
-  const advice = ADVICE[cause] ?? ADVICE[entry.reason] ?? message;
+  const advice = actor ? `A command from ${actor} was not carried out.` : ADVICE[cause] ?? ADVICE[entry.reason];
   return [time(entry.time), entry.door, badge(entry.reason ? reasonOf(entry) : words(entry.type), "bad"), personOf(entry), (face || advice) && h("div", { class: "refusal" }, face, muted(advice))];
 }
