@@ -243,11 +243,12 @@ class Accounts:
                 stored = [value for (value,) in sql.execute(f"SELECT {key} FROM {table}")]
                 void = [(value,) for value in stored if is_revoked(f"{kind} {value}")]
                 sql.executemany(f"DELETE FROM {table} WHERE {key} = ?", void)
-            for entry in self._audit.page(Filter(types=("admin",), reason="restored"), limit=1):
-                restored_at = entry.event.time.timestamp()
-                sql.execute("DELETE FROM sessions WHERE expires < ?", (restored_at + SESSION_S,))
-                if entry.event.details.get("unchecked"):  # no note survived, so any of them may have been revoked
-                    sql.execute("DELETE FROM tokens WHERE created < ? AND role != 'screen'", (restored_at,))
+            for entry in self._audit.entries(Filter(types=("admin",), reason="restored")):
+                if sql.execute("INSERT OR IGNORE INTO restores VALUES (?)", (entry.event.time.isoformat(),)).rowcount:
+                    # Where no note survived, any of them may have been revoked.
+                    in_doubt = entry.event.details.get("unchecked") and not entry.event.details.get("trusted")
+                    for table in ("sessions", "accounts", "tokens") if in_doubt else ("sessions",):
+                        sql.execute(f"DELETE FROM {table}")
 
     def _check_password(self, name: str, password: str, address: str, refusal: WebError | None = None) -> str:
         sources = self._allow_attempt(name, address)

@@ -21,8 +21,11 @@ FORMAT = Format(
     CREATE TABLE failures (source BLOB NOT NULL, time REAL NOT NULL);
     CREATE INDEX failures_by_source ON failures (source);
     """,
-    # Each change gives an account a new stamp and revokes the old one, so that a backup's copy of it is void.
-    upgrades=[["ALTER TABLE accounts ADD COLUMN stamp TEXT", "UPDATE accounts SET stamp = printf('%.6f', created)"]],
+    upgrades=[
+        # Each change gives an account a new stamp and revokes the old one, so that a backup's copy of it is void.
+        ["ALTER TABLE accounts ADD COLUMN stamp TEXT", "UPDATE accounts SET stamp = printf('%.6f', created)"],
+        ["CREATE TABLE restores (time TEXT PRIMARY KEY)"],  # those in the audit log that have been dealt with
+    ],
     error=partial(WebError, 503),
     cure="move it away, and make a new administrator with `facelatch web reset-admin`",
 )

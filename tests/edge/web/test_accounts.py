@@ -10,7 +10,7 @@ import pytest
 
 from edge.gallery.backup import back_up, restore
 from edge.gallery.store import Gallery
-from edge.terminal.audit import AuditError, AuditLog, Filter
+from edge.terminal.audit import AuditError, AuditLog
 from edge.web import accounts, routing
 from edge.web.app import ROUTERS
 from edge.web.database import open_database
@@ -245,19 +245,21 @@ def test_a_restore_brings_back_no_token_account_password_or_session_that_has_end
         assert Web(restored).log_in("ada").get("/api/session").json()["is_copy"]
 
 
-def test_a_restore_on_a_new_machine_keeps_only_the_screens_tokens(web, ada, tmp_path):
-    stored = web.services.accounts
-    (script, secret), (_, screen) = (stored.add_token(role, role, "test") for role in ("operator", "screen"))
+@pytest.mark.parametrize("trusted", [False, True])
+def test_a_restore_on_a_new_machine_brings_back_accounts_and_tokens_only_if_trusted(web, ada, tmp_path, trusted):
+    secret = web.services.accounts.add_token("script", "operator", "test")[1]
     back_up(web.services.gallery, tmp_path / "backup.zip", PASSWORD)
-    stored.revoke_token(script.id, "test")
     shutil.rmtree(web.services.gallery.key_file.path.parent)
     web.services.gallery.folder.rename(tmp_path / "lost")
 
-    restore(tmp_path / "backup.zip", tmp_path / "restored", PASSWORD)
-    with closing(Services(ServerSettings(gallery=str(tmp_path / "restored"), backend="cpu"))) as restored:
-        assert restored.audit.page(Filter(reason="restored"), limit=1)[0].event.details["unchecked"]
-        assert [bool(restored.accounts.by_token(one)) for one in (secret, screen)] == [False, True]
-        assert restored.accounts.log_in("ada", PASSWORD, "127.0.0.1").role == "administrator"
+    restore(tmp_path / "backup.zip", tmp_path / "restored", PASSWORD, trust_backup=trusted)
+    settings = ServerSettings(gallery=str(tmp_path / "restored"), backend="cpu")
+    with closing(Services(settings)) as restored:
+        assert (bool(restored.accounts.by_token(secret)), bool(restored.accounts.accounts())) == (trusted, trusted)
+        restored.accounts.reset_administrator("bob", PASSWORD, "test")
+        session = restored.accounts.log_in("bob", PASSWORD, "127.0.0.1").session
+    with closing(Services(settings)) as restarted:
+        assert restarted.accounts.by_session(session).name == "bob"
 
 
 def test_a_later_format_is_refused(tmp_path):
