@@ -5,8 +5,9 @@ from datetime import datetime, timedelta
 
 from edge.enrolment.records import Applicant, RefusedError
 from edge.errors import GalleryError
+from edge.gallery.cards import card_value
 from edge.gallery.editor import Edit
-from edge.gallery.records import Person, card_value, utc_now
+from edge.gallery.records import Person, utc_now
 
 BY_LIST = "staff list: "  # how the reason for a list's suspensions begins. A list ends no others.
 _SHOWN = (
@@ -77,6 +78,12 @@ def restricted(person: Person, applicant: Applicant, *, update: bool) -> Person:
     if "without_face" in details and details["without_face"] is None:
         person = person.replace(without_face=None)
     return person
+
+
+def is_back(person: Person, applicant: Applicant) -> bool:
+    """Whether a list suspended them, and this row says that they are active again."""
+    says_active = applicant.row is not None and applicant.row.says_active and not applicant.has_left
+    return says_active and (person.suspension or "").startswith(BY_LIST)
 
 
 def without_groups(person: Person, applicant: Applicant, with_hours: set[str]) -> Person:

@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from edge.backends import open_backend
 from edge.backends.cores import usable_cores
-from edge.enrolment.admission import Admission, Run
+from edge.enrolment.application import Application, Run
 from edge.enrolment.likeness import Likeness
 from edge.enrolment.lookup import Lookup
 from edge.enrolment.photos import CheckedPhoto, PhotoChecker
@@ -61,7 +61,7 @@ class Enroller:
         actor: str | None = None,
         lookup: Lookup | None = None,
     ) -> Iterator[Outcome]:
-        """An outcome for each applicant, in order, once it is on disk. `actor` is whom the journal names."""
+        """An outcome for each applicant, in order, once it is on disk. `actor` is whom the audit log names."""
         if self.gallery is None and not dry_run:
             raise EnrolmentError("without a gallery, only a dry run is possible")
         likeness = Likeness(self._bundle, self._head) if dry_run else self.likeness  # or a dry run's faces would linger
@@ -73,7 +73,7 @@ class Enroller:
                     continue
                 if self.gallery and _has_new_faces(batch):
                     likeness.catch_up(self.gallery)
-                yield from (Admission(*entry, run).decide() for entry in batch)
+                yield from (Application(*entry, run).decide() for entry in batch)
 
     def prepare_search(self) -> None:
         """Cache the new faces' index rows now, so that the next recogniser starts without reading their maps."""
@@ -104,8 +104,8 @@ class Enroller:
                         self.likeness.catch_up(gallery)
                         if run.room is not None and run.room >= 0:  # others may be enrolling too
                             run.room = self._room()
-                    run.likeness = self.likeness
-                    outcomes = [Admission(*entry, run).decide() for entry in batch]
+                    run.lookalikes = self.likeness
+                    outcomes = [Application(*entry, run).decide() for entry in batch]
                     if has_new_faces:
                         self.likeness.revision = gallery.revision()
             except BaseException:
@@ -188,12 +188,7 @@ def open_enroller(
         gallery = None
         if create or Gallery.exists(folder):
             space = opened.manifest.feature_space
-            gallery = Gallery.open_or_create(
-                folder,
-                space,
-                key_file=key_file,
-            )
-            resources.enter_context(gallery)
+            gallery = resources.enter_context(Gallery.open_or_create(folder, space, key_file=key_file))
             if create and keep_crops and not gallery.keep_crops:
                 gallery.set_keep_crops(True)
         resources.enter_context(threadpool_limits(1, "blas"))  # its idle threads spin on the cores that check photos

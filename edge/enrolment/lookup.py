@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from edge.enrolment.records import Applicant, RefusedError
-from edge.gallery.records import Person, card_value
+from edge.gallery.cards import card_value
+from edge.gallery.records import Person
 from edge.gallery.store import Gallery
 
 
@@ -53,6 +54,11 @@ class Lookup:
 
     def person(self, person_id: str) -> Person | None:
         return self._unwritten.get(person_id) or (self._gallery.person(person_id) if self._gallery else None)
+
+    def name_of(self, person_id: str) -> str:
+        if (person := self.person(person_id)) is None:  # a dry run holds no lock
+            return "somebody who has just been removed"
+        return f"{person.name} (id {person.external_id})" if person.external_id else person.name
 
     def card_holder(self, card: str) -> Person | None:
         stored = self._gallery.person_by_card(card) if self._gallery else None

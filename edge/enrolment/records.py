@@ -1,5 +1,6 @@
 """What enrolment is given, and what it reports."""
 
+import io
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
@@ -8,9 +9,10 @@ from typing import IO, Any, Literal, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from edge.errors import FacelatchError
-from edge.gallery.records import MAX_NOTE, clean_text
+from edge.gallery.records import MAX_NOTE, Template, clean_text
 from edge.vision.quality import Flaw, Quality, QualityLimits
 
 Status = Literal["added", "updated", "unchanged", "skipped", "refused"]
@@ -30,6 +32,7 @@ Reason = Literal[
     "invalid",
     "conflict",
 ]
+ANOTHER_FACE: tuple[Reason, ...] = ("already_enrolled", "unlike_other_photos", "namesake")
 
 
 class EnrolmentError(FacelatchError):
@@ -101,6 +104,18 @@ class Portrait:
     pattern: int
     quality: Quality
 
+    def template(self, digest: str | None = None, keep_crop: bool = False) -> Template:
+        file = io.BytesIO()
+        if keep_crop:
+            Image.fromarray(self.crop[..., ::-1]).save(file, "PNG", compress_level=1)
+        return Template.from_map(
+            self.map,
+            pattern=self.pattern,
+            quality=self.quality.score,
+            crop=file.getvalue() or None,
+            source_digest=digest,
+        )
+
 
 Content = File | bytes | NDArray[np.uint8] | Portrait | Refusal
 
@@ -146,11 +161,15 @@ class Applicant:
     refusal: Refusal | None = None  # from reading the source
     row: ListRow | None = None
 
+    @property
+    def has_left(self) -> bool:
+        return bool(self.row and self.row.inactive)
+
 
 @dataclass(frozen=True)
 class Rules:
     limits: QualityLimits = field(default_factory=QualityLimits)
-    # Each override is the reason for it, which goes into the journal.
+    # Each override is the reason for it, which goes into the audit log.
     allow_occluded: str | None = None
     allow_lookalike: str | None = None
     allow_unlike: str | None = None

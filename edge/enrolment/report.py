@@ -1,10 +1,10 @@
 """An import's report as a CSV file, a row for each photo."""
 
 import csv
-import re
 from typing import TextIO
 
 from edge.enrolment.records import Outcome, PhotoOutcome
+from edge.spreadsheet import inert
 
 COLUMNS = (
     "source",
@@ -33,7 +33,7 @@ class CsvReport:
         for item in photos:
             result = ("" if item is outcome else item.source, item.status, item.reason, item.detail)
             self._writer.writerow(
-                _inert(cell or "")
+                inert(printable(cell or ""))
                 for cell in (*person, *result, "; ".join(outcome.warnings), "; ".join(outcome.changes))
             )
 
@@ -41,8 +41,3 @@ class CsvReport:
 def printable(text: str) -> str:
     """With control codes, and the bytes of a file name that is not Unicode, spelled out."""
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
-
-
-def _inert(text: str) -> str:
-    """Keep a spreadsheet from running a cell as a formula, also when it splits the row at semicolons."""
-    return re.sub(r'(^|;)(?=[ "]*[=+\-@])', r"\1'", printable(text))

@@ -6,14 +6,14 @@ from contextlib import suppress
 from dataclasses import replace
 
 from edge.enrolment import details
-from edge.enrolment.admission import ANOTHER_FACE
 from edge.enrolment.enroller import DEFAULT_RULES, Enroller
 from edge.enrolment.lookup import Lookup
-from edge.enrolment.records import Applicant, Outcome, Refusal, RefusedError, Rules, Status
+from edge.enrolment.records import ANOTHER_FACE, Applicant, Outcome, Refusal, RefusedError, Rules, Status
 from edge.enrolment.staff_list import StaffList
 from edge.errors import ConfirmationError, GalleryError
+from edge.gallery.cards import card_value
 from edge.gallery.editor import Editor
-from edge.gallery.records import Person, card_value, clean_text, utc_now
+from edge.gallery.records import Person, clean_text, utc_now
 
 # An empty cell clears these, where the list has their column. A retention date and consent are the site's to clear.
 _EMPTY = {"card": None, "groups": (), "schedule": None, "valid_from": None, "valid_until": None, "without_face": None}
@@ -107,7 +107,7 @@ class Sync:
                 if card := applicant.details.get("card"):
                     claims[card_value(card)].append(index)
         for indexes in (indexes for indexes in claims.values() if len(indexes) > 1):
-            active = [index for index in indexes if _is_active(rows[index][0])]
+            active = [index for index in indexes if not rows[index][0].has_left]
             holders = [i for i in active or indexes if (one := rows[i][1]) and _has_card(one, rows[i][0])]
             keepers = active if len(active) == 1 else holders[:1]
             for index in set(indexes) - set(keepers):
@@ -128,7 +128,7 @@ class Sync:
                     people[person.id], applicant, update=self._is_sure(applicant, person)
                 )
             with suppress(GalleryError):
-                if _is_active(applicant) and not applicant.refusal and (card := applicant.details.get("card")):
+                if not (applicant.has_left or applicant.refusal) and (card := applicant.details.get("card")):
                     claimed[card_value(card)] = person and person.id
         for person in people.values():
             if person.id not in listed:
@@ -153,7 +153,7 @@ class Sync:
 
     def _with_photos_needed(self, applicant: Applicant, person: Person | None, with_faces: set[str]) -> Applicant:
         if person is None:
-            return applicant if _is_active(applicant) else replace(applicant, photos=())
+            return replace(applicant, photos=()) if applicant.has_left else applicant
         present = [photo for photo in applicant.photos if photo.exists]
         if person.id not in with_faces:
             return replace(applicant, photos=present)
@@ -172,10 +172,6 @@ def _as_the_whole_truth(applicant: Applicant, columns: frozenset[str]) -> Applic
         row = replace(row, inactive=row.inactive or "their last day has passed")
     empty = {field: value for field, value in _EMPTY.items() if field in columns - row.unreadable}
     return replace(applicant, row=row, details={**empty, **applicant.details})
-
-
-def _is_active(applicant: Applicant) -> bool:
-    return not (applicant.row and applicant.row.inactive)
 
 
 def _has_card(person: Person, applicant: Applicant) -> bool:

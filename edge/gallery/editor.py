@@ -4,8 +4,8 @@ A refused change changes nothing. A name is never an identity. A change that wou
 confirming.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from datetime import datetime
 from typing import Any
 
@@ -185,10 +185,8 @@ class Editor:
                 raise ConflictError(f"there is a schedule called {schedule.name!r} already", field="name")
             return self.gallery.put_schedule(schedule)
 
-    @contextmanager
-    def _transaction(self) -> Iterator[None]:
-        with self.gallery.transaction(actor=self._actor, note=self._note):
-            yield
+    def _transaction(self) -> AbstractContextManager[None]:
+        return self.gallery.transaction(actor=self._actor, note=self._note)
 
 
 def check_shut_out(losers: int, active: int) -> None:

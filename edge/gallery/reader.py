@@ -10,10 +10,11 @@ from pathlib import Path
 import msgspec
 
 from edge.errors import GalleryError
+from edge.gallery.cards import card_value
 from edge.gallery.crypto import DamagedError, Sealer
 from edge.gallery.directory import Directory, Listing
 from edge.gallery.keys import KeyFile
-from edge.gallery.records import MAX_TEXT, Change, Page, Person, Template, TemplateEntry, card_value, clean_text
+from edge.gallery.records import MAX_TEXT, Change, Page, Person, Template, TemplateEntry, clean_text
 from edge.gallery.schedules import Schedule, hours_of
 from edge.gallery.vault import Owner, Session, Vault
 

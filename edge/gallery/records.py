@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from edge.bundle.patterns import BLOCKS, CLEAR
 from edge.errors import GalleryError
-from edge.gallery.cards import card_value as card_value
+from edge.gallery.cards import card_value
 
 MAX_TEXT = 200
 MAX_NOTE = 2000

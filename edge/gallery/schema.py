@@ -36,7 +36,7 @@ CREATE TABLE people (
     external_tag BLOB UNIQUE,
     schedule_tag BLOB,
     purge_day INTEGER,                -- days since 1970; the exact time is in the record
-    roster BLOB,                      -- the ids and patterns of the person's templates
+    roster BLOB,                      -- the list of the person's templates: their ids and patterns
     record BLOB                       -- NULL on a tombstone
 );
 CREATE INDEX people_by_purge_day ON people (purge_day) WHERE purge_day IS NOT NULL;

@@ -11,15 +11,17 @@ from msgspec.structs import replace
 
 from edge.errors import GalleryError
 from edge.gallery import lease, schema
-from edge.gallery.crypto import KEY_BYTES, WRAPPED_KEY_BYTES, DamagedError, Sealer, new_key
+from edge.gallery.cards import card_value
+from edge.gallery.crypto import WRAPPED_KEY_BYTES, DamagedError, Sealer, new_key
 from edge.gallery.keys import KeyFile, fingerprint
 from edge.gallery.reader import TEMPLATES, GalleryReader
-from edge.gallery.records import MAX_LOOKS, MAX_TEMPLATES, Person, Template, card_value, clean_text, new_id, utc_now
+from edge.gallery.records import MAX_LOOKS, MAX_TEMPLATES, Person, Template, clean_text, new_id, utc_now
 from edge.gallery.schedules import MAX_HOLIDAYS, Schedule
 from edge.gallery.vault import Owner, Session, UnknownPersonError, wrapper
 from edge.system.files import locked, make_private_folder
 
 LOOK_LIFETIME = timedelta(days=60)
+FROM_THE_FLEET = "this door has that from its fleet: make the change at the administration host"
 _ERASED_NAME = "erased name "
 
 
@@ -81,14 +83,9 @@ class Gallery(GalleryReader):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def add_person(
-        self, person: Person, templates: Sequence[Template] = (), *, note: str | None = None, key: bytes | None = None
-    ) -> Person:
-        """Returns the record as stored. `key` is for a copy of somebody from another gallery: see `person_key`."""
-        if key is not None and len(key) != KEY_BYTES:
-            raise GalleryError(f"a person's key has {KEY_BYTES} bytes, got {len(key)}")
-        key = key or new_key()
-        person = person.replace(revision=max(person.revision, 1))
+    def add_person(self, person: Person, templates: Sequence[Template] = (), *, note: str | None = None) -> Person:
+        """Returns the record as stored."""
+        person, key = person.replace(revision=max(person.revision, 1)), new_key()
         with self.session(write=True) as session:
             sql, wrapped = session.sql, session.master.seal(key, f"key {person.id}")
             known = sql.execute("SELECT slot, erased, record FROM people WHERE id = ?", (person.id,)).fetchone()
@@ -255,12 +252,6 @@ class Gallery(GalleryReader):
                 self.erase(person_id, reason="retention_passed", for_good=not self.state(lease.ITEM + person_id))
         return due
 
-    def person_key(self, person_id: str) -> bytes:
-        """For a fleet to wrap for its doors. A stored copy of it defeats erasure."""
-        with self.session() as session:
-            query = "SELECT wrapped FROM keys WHERE slot = ?"
-            return session.unwrap(person_id, *session.sql.execute(query, (session.owner(person_id).slot,)).fetchone())
-
     def put_schedule(self, schedule: Schedule) -> Schedule:
         """Add it, or replace the one of its name. A revision other than 0 must be the stored one."""
         with self.session(write=True) as session:
@@ -362,7 +353,7 @@ class Gallery(GalleryReader):
 
     def _leave_to_host(self, mark: str) -> None:
         if not self._attribution.mirroring and self.state(mark):
-            raise GalleryError("this door has that from its fleet: make the change at the administration host")
+            raise GalleryError(FROM_THE_FLEET)
 
     def write_person(self, session: Session, owner: Owner, person: Person) -> None:
         if person.schedule and self.schedule(person.schedule) is None:
@@ -411,9 +402,9 @@ class Gallery(GalleryReader):
             row = (template.id, owner.slot, record, crop, template.expires_at and _day(template.expires_at))
             if not sql.execute("INSERT OR IGNORE INTO templates VALUES (?, ?, ?, ?, ?)", row).rowcount:
                 raise ConflictError(f"the template {template.id} is in the gallery already")
-        roster = seal(encode(kept + [(template.id, template.pattern) for template in added]), f"roster {owner.id}")
+        listed = seal(encode(kept + [(template.id, template.pattern) for template in added]), f"roster {owner.id}")
         revision = session.next_revision()
-        sql.execute("UPDATE people SET roster = ?, changed = ? WHERE slot = ?", (roster, revision, owner.slot))
+        sql.execute("UPDATE people SET roster = ?, changed = ? WHERE slot = ?", (listed, revision, owner.slot))
 
     def _name_tags(self, person: Person) -> list[str]:
         return [tag.hex() for tag in (self._tag("name", person.name), *self.lookup_columns(person)[:2]) if tag]

@@ -25,7 +25,7 @@ _OPTIONS = (
     gallery_option,
     click.option("--dry-run", is_flag=True, help="Report what would happen; write and create nothing."),
     click.option("--keep-crops", is_flag=True, help="Keep encrypted face crops from now on, as a new gallery does."),
-    click.option("--allow-occluded", metavar="REASON", help="Take partly covered faces. The reason is journalled."),
+    click.option("--allow-occluded", metavar="REASON", help="Take partly covered faces. The reason is logged."),
     click.option("--allow-lookalike", metavar="REASON", help="Take a face that matches somebody else's, as a twin's."),
     click.option("--allow-unlike", metavar="REASON", help="Take a face that is unlike the person's other photos."),
     click.option("--min-size", type=click.FloatRange(0), help="Fewest pixels between the eyes [12]."),

@@ -116,8 +116,8 @@ def _read_list(
 ) -> "StaffList":
     from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-    from edge.enrolment.columns import IGNORE
     from edge.enrolment.staff_list import Layout, read_roster
+    from edge.enrolment.staff_list.columns import IGNORE
     from edge.gallery.store import Gallery
 
     try:

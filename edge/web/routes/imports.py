@@ -9,8 +9,8 @@ from fastapi import Query, Request, Response
 from starlette.concurrency import run_in_threadpool
 
 from edge.enrolment import Outcome
-from edge.enrolment.columns import HEADINGS
 from edge.enrolment.report import CsvReport
+from edge.enrolment.staff_list.columns import HEADINGS
 from edge.web.imports import Import, ImportOptions, Stage
 from edge.web.routing import (
     PHOTO_BYTES,

@@ -192,7 +192,7 @@ def test_a_failed_commit_leaves_no_ghost(enroller, gallery, applicant, monkeypat
 
 
 def test_photos_beyond_the_limit_are_skipped(enroller, applicant, monkeypatch):
-    monkeypatch.setattr("edge.enrolment.admission.MAX_TEMPLATES", 2)
+    monkeypatch.setattr("edge.enrolment.photo_review.MAX_TEMPLATES", 2)
     outcome = enroller.enrol(applicant("Collins", "collins0", "collins1", "collins2"))
     assert sorted(reasons(outcome)) == ["added", "added", "skipped"]
     assert outcome.complete

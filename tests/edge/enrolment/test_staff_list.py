@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edge.enrolment import EnrolmentError, Outcome, read_roster
-from edge.enrolment.cells import CellError, read_moment
 from edge.enrolment.report import CsvReport
+from edge.enrolment.staff_list.cells import CellError, read_moment
 
 UTC = timezone.utc
 CLEAN = "id,name,photo,groups,valid_until\n007,José Ñúñez,a.jpg,lab|roof,2030-12-31\n"

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from edge.errors import GalleryError
 from edge.gallery.access import AccessCheck, Barred
-from edge.gallery.records import Consent, Person, Template, card_value, parse_moment
+from edge.gallery.cards import card_value
+from edge.gallery.records import Consent, Person, Template, parse_moment
 from edge.gallery.schedules import Schedule, Window
 
 NOW = datetime(2030, 1, 7, 12, tzinfo=timezone.utc)  # a Monday

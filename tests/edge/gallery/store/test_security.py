@@ -44,7 +44,9 @@ def readable(gallery, person, sealed, home):
     """How many ciphertexts open with a key that survives, trying every stretch of the files as a wrapped key."""
     masters = [base64.b64decode(key["secret"]) for key in json.loads(gallery.key_file.path.read_bytes())["keys"]]
     keys = [*masters, *(derive(master, "wrap") for master in masters), derive(gallery._secret, "common")]
-    keys += [gallery.person_key(other.id) for other in gallery.people() if other.id != person.id]
+    with gallery.session() as session:
+        others = "SELECT id, wrapped FROM people JOIN keys USING (slot) WHERE record IS NOT NULL AND id != ?"
+        keys += [session.unwrap(*row) for row in session.sql.execute(others, (person.id,))]
     raw = on_disk(gallery.folder, home)
     stretches = {raw[start : start + WRAPPED_KEY_BYTES] for start in range(len(raw))}
     for master in map(vault.wrapper, masters):

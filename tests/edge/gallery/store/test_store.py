@@ -178,12 +178,11 @@ def test_a_person_can_be_copied_to_a_door_dropped_and_sent_again(gallery, tmp_pa
     with Gallery.open_or_create(tmp_path / "door", "trunk-a") as door:
 
         def send():
-            return door.add_person(person, gallery.templates_of(person.id), key=gallery.person_key(person.id))
+            return door.add_person(person, gallery.templates_of(person.id))
 
         with door.transaction():
             assert send() == person
             door.set_state("stream", b"41")
-        assert gallery.unseal_for(person.id, door.seal_for(person.id, b"entered")) == b"entered"
         door.erase(person.id, for_good=False)
         send()
         door.erase(person.id)

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable, Mapping
 
-from edge.enrolment import cells
 from edge.enrolment.records import EnrolmentError
+from edge.enrolment.staff_list import cells
 from edge.gallery.directory import fold
 
 IGNORE = "ignore"

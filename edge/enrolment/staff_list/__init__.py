@@ -10,13 +10,13 @@ from zoneinfo import ZoneInfo
 
 import msgspec
 
-from edge.enrolment import cells
-from edge.enrolment.cells import CellError, DateOrder
-from edge.enrolment.columns import plain
 from edge.enrolment.folders import merge
-from edge.enrolment.photo_finder import PhotoFinder
 from edge.enrolment.records import Applicant, EnrolmentError, File, ListRow, Refusal, UnknownStatusError
-from edge.enrolment.table import Row, Table, read_table
+from edge.enrolment.staff_list import cells
+from edge.enrolment.staff_list.cells import CellError, DateOrder
+from edge.enrolment.staff_list.columns import plain
+from edge.enrolment.staff_list.photo_finder import PhotoFinder
+from edge.enrolment.staff_list.table import Row, Table, read_table
 from edge.errors import GalleryError
 from edge.gallery.cards import card_parts, card_value
 from edge.gallery.records import Consent, utc_now

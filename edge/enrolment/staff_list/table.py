@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
 
-from edge.enrolment.columns import IGNORE, REPEATABLE, field_of, known_headings, may_restrict, plain
 from edge.enrolment.records import EnrolmentError, File, UnknownColumnError
+from edge.enrolment.staff_list.columns import IGNORE, REPEATABLE, field_of, known_headings, may_restrict, plain
 
 MAX_BYTES = 100_000_000
 MAX_UNPACKED_BYTES = 500_000_000  # of a workbook
