@@ -194,8 +194,9 @@ class Terminal:
         """What is wrong with each part, or None."""
         idle_s = time.monotonic() - self._progressed_at
         loop = f"no frame has been handled for {idle_s:.0f} s" if idle_s > STALLED_S else None
-        always = {"loop": loop, "camera": self._camera.fault} | dict.fromkeys(("audit", "clock", "disk", "detection"))
-        return always | self._gate.doors.health() | self._faults.problems()
+        always = dict.fromkeys(("audit", "clock", "disk", "detection"))
+        just_now = {"loop": loop, "camera": self._camera.fault}  # the log waits to see that a camera stays back
+        return always | self._gate.doors.health() | self._faults.problems() | just_now
 
     def _message(self) -> Message:
         if (mode := self._gate.mode) != "normal":

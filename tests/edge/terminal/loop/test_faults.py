@@ -66,10 +66,9 @@ def test_the_grant_is_on_disk_before_the_relay_moves(site, door, chip, monkeypat
 def test_a_camera_that_drops_out_is_a_fault_and_the_pause_starts_again(site, door, chip):
     seen = []
     note = lambda: seen.append((site.terminal.health()["camera"], site.terminal.screen().state))  # noqa: E731
-    assert (
-        door(stand(EILEEN, 0.2), [None] * 5, note, stand(EILEEN, 0.2), until(lambda: site.reasons("recovered"))) == []
-    )
-    assert seen == [("unplugged", "out_of_service")]
+    script = stand(EILEEN, 0.2), [None] * 5, note, stand(EILEEN, 0.2), note
+    assert door(*script, until(lambda: site.reasons("recovered"))) == []
+    assert seen == [("unplugged", "out_of_service"), (None, "hold_still")]
     assert (site.reasons("fault"), site.reasons("recovered"), openings(chip)) == (["camera"], ["camera"], 0)
 
 
