@@ -161,9 +161,10 @@ def test_enrolment_at_the_door_is_no_refusal(console, screen, terminal, site):
     before = site.events(limit=1)[0]["seq"]
     console.open("enrol").type(name=EILEEN)
     console.press("Use the door's camera")
-    expect(screen.main).to_contain_text("Enrolling")
+    eventually(lambda: site.api.get("/screen").json()["state"] == "enrolling")
     terminal.camera.show(at_the_door())
-    console.sees(re.compile("is enrolled, with|Nothing was stored"))
+    expect(screen.main).to_contain_text("Enrolling")
+    console.sees("is enrolled, with")
     terminal.camera.show(EMPTY_DOORWAY)
     logged = [event["reason"] for event in site.events(after=before) if event["type"] != "granted"]
     assert logged[-1] == "enrolment_at_door" and site.events(after=before, type="denied") == []
