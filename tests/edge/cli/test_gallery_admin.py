@@ -8,7 +8,8 @@ from datetime import timedelta
 import numpy as np
 import pytest
 
-from edge.gallery.records import Person, Template, utc_now
+from edge.gallery.pins import pin_matches
+from edge.gallery.records import MAX_LOOKS, Person, Template, utc_now
 from edge.gallery.store import Gallery
 from edge.system.clock import KernelTime
 
@@ -86,6 +87,61 @@ def test_ways_to_shut_somebody_out(run):
     ]:
         run(*args, "O'Brien")
         assert run("show", "O'Brien", "--json")[0]["access"] == access
+
+
+def test_a_groups_hours_and_holidays(run):
+    today = utc_now().date()
+    run("edit", "O'Brien", "--add-group", "nurses")
+    for command, access in [
+        (("schedule", "set", "shift", f"{today:%a} 00:00-24:00", "--zone", "UTC", "--group", "nurses"), "allowed"),
+        (("holiday", "add", today, "Founding day"), "outside_schedule"),
+        (("schedule", "set", "shift", "hol 00:00-24:00", "--zone", "UTC"), "allowed"),
+        (("holiday", "remove", today), "outside_schedule"),
+    ]:
+        run(*command)
+        others = {person["name"]: person["access"] for person in run("list", "--json")}
+        assert (others.pop("O'Brien"), set(others.values())) == (access, {"allowed"})
+    assert "take it off first" in run("schedule", "remove", "shift", code=2)
+
+
+def test_many_are_edited_at_once_or_not_at_all(run, gallery):
+    run("edit", "O'Brien", "김민준", "--add-group", "temps")
+    assert "their own card" in run("edit", "--in-group", "temps", "--card", "5", code=2)
+    assert "shut out 2 of the 7" in run("edit", "--in-group", "temps", "--valid-until", "2020-01-01", input="n", code=1)
+    assert {person["access"] for person in run("list", "--json")} == {"allowed"}
+    run("suspend", "--in-group", "temps", "--yes")
+    assert {person.name for person in gallery.people() if person.suspended} == {"O'Brien", "김민준"}
+    assert run("reinstate", "--everybody").count("reinstated") == 2
+
+
+def test_a_pin_is_asked_for_and_never_shown(run, gallery):
+    command = ("edit", "O'Brien", "--card", "5", "--without-face", "card-and-pin")
+    assert "need a PIN" in run(*command, code=2)
+    assert "choose another" in run(*command, "--pin", input="1234\n1234\n", code=2)
+    run(*command, "--pin", input="739104\n739104\n")
+    stored = gallery.person_by_card("5").pin_hash
+    assert (pin_matches("739104", stored), pin_matches("739105", stored)) == (True, False)
+    shown = run("export", "O'Brien") + run("show", "O'Brien")
+    assert not any(secret in shown for secret in ("739104", base64.b64encode(stored).decode()))
+
+
+def test_learned_looks_are_shown_capped_and_removed(run, gallery):
+    [person] = gallery.people_named("O'Brien")
+
+    def origins():
+        return {one["id"]: one["origin"] for one in run("show", person.id, "--json")[0]["templates"]}
+
+    [photo] = origins()
+    looks = [gallery.add_look(person.id, Template.from_map(np.arange(8.0))).id for _ in range(MAX_LOOKS + 1)]
+    assert origins() == {photo: "photo", **dict.fromkeys(looks[1:], "learned")}
+    assert "learned at the door" in run("show", person.id)
+    run("remove-template", looks[-1], "--yes")
+    assert list(origins()) == [photo, *looks[1:-1]]
+    gallery.purge_due(utc_now() + timedelta(days=61))
+    assert list(origins()) == [photo]
+    gallery.add_look(person.id, Template.from_map(np.arange(8.0)))
+    run("remove-template", photo, "--yes")
+    assert origins() == {}
 
 
 def test_export_and_remove_template(run, gallery, tmp_path):

@@ -151,6 +151,13 @@ def test_re_embed_moves_the_gallery_from_its_crops(run, staff, other_bundle, tmp
     assert run("import", staff).exit_code == 2
 
 
+def test_re_embed_to_a_bundle_for_fewer_people_needs_confirming(run, staff, other_bundle, monkeypatch):
+    run("import", staff)
+    monkeypatch.setattr("edge.gallery.thresholds.Thresholds.largest_gallery", lambda *_: 1)
+    assert "nothing was changed" in run("re-embed", "--bundle", other_bundle).stderr
+    assert run("re-embed", "--bundle", other_bundle, "--allow-large").exit_code == 0
+
+
 def test_re_embed_without_crops_changes_nothing_unless_told(run, staff, other_bundle):
     run("import", staff)
     run("keep-crops", "off", "--yes")

@@ -53,6 +53,13 @@ def test_both_spellings_of_a_card_agree():
     assert card_value("123/45678") == card_value("008106606")
 
 
+@pytest.mark.parametrize(
+    "printed", ["045,12345", "45:12345", "45-12345", "0x2D3039", "2D3039", "2d3039h", "0002961465"]
+)
+def test_a_card_is_read_as_it_is_printed(printed):
+    assert card_value(printed) == card_value("45/12345") != card_value("45/77881")
+
+
 def test_a_last_day_is_included_even_when_the_clocks_change():
     madrid = ZoneInfo("Europe/Madrid")
     start, end = (parse_moment("2030-03-31", end=end, zone=madrid) for end in (False, True))
