@@ -1,4 +1,4 @@
-"""The fleet's rates, with real servers on loopback: `python -m benchmarks.fleet [--only CASE] [--people N]`.
+"""The fleet's rates, with real servers on loopback: `PYTHONPATH=. python lab/benchmarks/fleet.py [--only CASE]`.
 
 Templates are random bytes of the starter's size. Every role shares this machine, so CPU time is given for each.
 """
