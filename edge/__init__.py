@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from edge.errors import FacelatchError as FacelatchError
+    from edge.recognizer import Comparison as Comparison
     from edge.recognizer import Match as Match
     from edge.recognizer import Recognizer as Recognizer
     from edge.vision.pictures import load_picture as load_picture
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 _MODULES = {
+    "Comparison": "recognizer",
     "FacelatchError": "errors",
     "Match": "recognizer",
     "Recognizer": "recognizer",

@@ -1,6 +1,7 @@
 """The public API: a picture in, faces and matches out."""
 
 import threading
+from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,8 +12,8 @@ from numpy.typing import NDArray
 
 from edge.backends import open_backend
 from edge.bundle.manifest import Precision
-from edge.bundle.patterns import blocks_of, describe
-from edge.errors import GalleryError
+from edge.bundle.patterns import blocks_of, describe, pattern_of
+from edge.errors import GalleryError, PictureError
 from edge.gallery.access import AccessCheck
 from edge.gallery.bundles import bundle_for
 from edge.gallery.index import MaskedIndex
@@ -60,6 +61,20 @@ class Match:
         }
 
 
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """Whether two photos show one person."""
+
+    faces: tuple[Face, Face]
+    score: float | None  # None if too much of the two is covered
+    threshold: float | None
+    reason: str  # "match", "unknown" or "uncover"
+
+    @property
+    def accepted(self) -> bool:
+        return self.reason == "match"
+
+
 class Recognizer:
     """Searches a gallery for the faces in pictures. Threads may share one; their calls take turns."""
 
@@ -105,10 +120,27 @@ class Recognizer:
         person = self.gallery.person(person_id) or self.gallery.person_by_external_id(person_id)
         if person is None:
             raise GalleryError(f"nobody has the id or staff number {person_id!r}; `facelatch gallery list` shows them")
-        picture = as_picture(photo)
-        with self.turn, self.analyzer.holding(picture):
-            faces = self.analyzer.describe(picture, self.analyzer.find_in_photo(picture)[:1])
-            return self._match(faces[0], person.id) if faces else None
+        face = self._largest_face(photo)
+        return self._match(face, person.id) if face else None
+
+    def compare(self, first: Photo, second: Photo) -> Comparison:
+        """The largest face of each, under the masks of both. Nobody in the gallery takes part."""
+        one, other = self._largest_face(first), self._largest_face(second)
+        if one is None or other is None:
+            raise PictureError(f"no face was found in the {'second' if one else 'first'} picture")
+        verdict = Verdict("uncover")
+        if (pattern := self.bundle.manifest.calibration.widen(one.pattern | other.pattern)) is not None:
+            enrolled, probe = sorted((one, other), key=lambda face: face.pattern.bit_count())
+            with self.turn:
+                verdict = self.thresholds.judge(self.index.compare(probe.map, enrolled.map, pattern))
+        return Comparison((one, other), verdict.score, verdict.threshold, verdict.reason)
+
+    def embedding(self, face: Face, blocks: Iterable[int] | None = None) -> NDArray[np.float32]:
+        """A unit vector, masked for the face's own covered blocks or for these. Compare only those masked alike."""
+        pattern = face.pattern if blocks is None else pattern_of(blocks)
+        if (masked_as := self.bundle.manifest.calibration.widen(pattern)) is None:
+            raise PictureError(f"too much of the face is covered to embed it: {describe(pattern)}")
+        return self.analyzer.head.embed(face.map, masked_as)
 
     def judge(
         self, face_map: NDArray[np.float32], pattern: int, *, attempts: float = 1, claimed: str | None = None
@@ -120,6 +152,11 @@ class Recognizer:
         with self.turn:
             neighbours = self.index.search(face_map, masked_as, claimed)
         return self.thresholds.judge(neighbours, attempts, claimed=claimed is not None)
+
+    def _largest_face(self, photo: Photo) -> Face | None:
+        picture = as_picture(photo)
+        with self.turn, self.analyzer.holding(picture):
+            return next(iter(self.analyzer.describe(picture, self.analyzer.find_in_photo(picture)[:1])), None)
 
     def _match(self, face: Face, claimed: str | None = None) -> Match:
         verdict = self.judge(face.map, face.pattern, claimed=claimed)

@@ -1,9 +1,6 @@
 """Puts a bundle together: graphs, masks and head, then the INT8 graphs, then the calibration."""
 
-import shutil
-import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,19 +10,18 @@ from msgspec.structs import replace
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from edge.backends import open_backend
-from edge.bundle import HEAD_FILE, MANIFEST_FILE, MASK_FILE, RANGES_FILE, Bundle, encode_head, write_bundle
+from edge.bundle import COHORT_FILE, HEAD_FILE, MASK_FILE, RANGES_FILE, Bundle, encode_array
 from edge.bundle.manifest import FORMAT, Calibration, DetectorSettings, Manifest, Precision, Shape, Stage
 from edge.bundle.masks import BlockGeometry, MaskDictionary
 from edge.bundle.patterns import CLEAR
 from edge.vision.alignment import CROP
-from edge.vision.analyzer import Analyzer
 from export.calibration import PATTERNS, calibrate
 from export.covering import PatternCovers
-from export.engines.int8 import add_ranges
+from export.draft import Draft, analyzer_of, replacing_bundle
+from export.engines.int8 import int8_ranges
 from export.errors import ExportError
 from export.faces import FaceSet, load_people, load_strangers
-from export.graphs.networks import Network
+from export.graphs.networks import Network, import_landmarks, import_occlusion
 from export.graphs.quantise import int8_graph
 from export.graphs.rectifiers import without_prelu
 from export.graphs.surgery import compact, float_graph
@@ -33,7 +29,8 @@ from export.graphs.trunk import Trunk
 from export.whitening import whitened, whitening
 
 CANVASES: list[Shape] = [(160, 160), (192, 320), (256, 320), (320, 256)]  # a close look, 16:9, 4:3 and upright
-REPORT_FILE = "report.html"
+OWN_NETWORKS = Path(__file__).with_name("networks")
+OWN_SOURCE, OWN_LICENCE = "facelatch", "facelatch's own; learned from FairFace (CC BY 4.0) and drawings"
 MAX_BATCH = 16
 MAX_FACES = 4000  # of each folder; more would add time, and little to the tail
 SAMPLE_FACES = 256
@@ -45,7 +42,7 @@ UNCALIBRATED = Calibration(
 
 @dataclass(frozen=True, eq=False)
 class Parts:
-    """What goes into a bundle. A network that is left out is copied from the starter."""
+    """What goes into a bundle. The detector defaults to the starter's, and the occlusion network to our own."""
 
     name: str
     trunk: Trunk
@@ -60,63 +57,61 @@ class Parts:
 
     @property
     def networks(self) -> dict[str, Network]:
-        given = {"detector": self.detector and self.detector[0], "occlusion": self.occlusion}
-        trunk = Network(self.trunk.network, self.trunk.preprocessing)
-        return {stage: network for stage, network in given.items() if network} | {"trunk": trunk}
+        networks = {"detector": self.detector[0]} if self.detector else {}
+        if self.detector and self.detector[1].decoder != "cells":  # it has not learned where landmarks lie under a mask
+            networks["landmarks"] = import_landmarks(OWN_NETWORKS / "landmarks.onnx")
+        networks["occlusion"] = self.occlusion or import_occlusion(OWN_NETWORKS / "occlusion.onnx")
+        return networks | {"trunk": Network(self.trunk.network, self.trunk.preprocessing)}
 
 
 def build_bundle(
     parts: Parts,
     out: Path,
+    strangers: Path,
     *,
     people: Path | None = None,
-    strangers: Path | None = None,
     int8: bool = True,
     whiten: bool = True,
     say: Callable[[str], None] = print,
 ) -> Bundle:
-    """Calibrates on `strangers` where they are given, else on `people`."""
-    if not (source := strangers or people):
-        raise ExportError("thresholds are calibrated on real faces: give --faces, --strangers or both")
-    rng = np.random.default_rng(0)
-    if whiten and not strangers:  # whitened on one kind of people, it lets in up to ten times more of the others
-        say("the head stays as the trunk has it: whitening needs --strangers")
-        whiten = False
-    with replacing(out) as folder:
-        bundle = draft(parts, folder)
-        analyzer = analyzer_of(bundle)
-        sets = [
-            load(at, analyzer, MAX_FACES) for load, at in ((load_strangers, strangers), (load_people, people)) if at
-        ]
+    """Calibrates on `strangers`. The faces of `people` join them in setting INT8's ranges and the whitening."""
+    with replacing_bundle(out) as folder:
+        analyzer = analyzer_of(bundle := draft(parts))
+        say("reading faces")
+        sets = [load_strangers(strangers, analyzer, MAX_FACES)]
+        sets += [load_people(people, analyzer, MAX_FACES)] if people else []
         say(f"{sum(map(len, sets)):,} faces read, {sum(faces.skipped for faces in sets):,} photos skipped")
-        finish(bundle, parts, sets, source.resolve().name, rng, int8=int8, whiten=whiten, say=say)
+        name, rng = strangers.resolve().name, np.random.default_rng(0)
+        finish(bundle, parts, sets, name, rng, int8=int8, whiten=whiten, say=say).write(folder)
     return Bundle(out)
 
 
-def draft(parts: Parts, folder: Path) -> Bundle:
+def draft(parts: Parts) -> Draft:
     """A float bundle whose thresholds accept nobody."""
-    trunk, files, stages = parts.trunk, {}, {}
+    if parts.commercial and not parts.detector:
+        raise ExportError("the starter's detector is for evaluation only; with --commercial, pass --detector yunet")
+    trunk, files, stages = parts.trunk, dict[str, bytes](), {}
+    if not parts.detector:
+        stages["detector"] = (starter := Bundle()).manifest.stages["detector"]
+        files |= {file: starter.read(file) for file in stages["detector"].graphs.values()}
     for name, network in parts.networks.items():
+        is_own = name == "landmarks" or (name == "occlusion" and not parts.occlusion)
         files[f"{name}.onnx"] = float_graph(without_prelu(network.model), network.preprocessing)
         stages[name] = Stage(
             graphs={"float": f"{name}.onnx"},
             inputs=CANVASES if name == "detector" else [(CROP, CROP)],
             max_batch=1 if name == "detector" else MAX_BATCH,
-            source=parts.sources.get(name, "not stated"),
-            licence=parts.licences.get(name, "not stated"),
+            source=OWN_SOURCE if is_own else parts.sources.get(name, "not stated"),
+            licence=OWN_LICENCE if is_own else parts.licences.get(name, "not stated"),
         )
-    for name in (borrowed := sorted({"detector", "occlusion"} - stages.keys())):
-        starter = Bundle()
-        stages[name] = starter.manifest.stages[name]
-        files |= {file: starter.read(file) for file in stages[name].graphs.values()}
-    files[HEAD_FILE] = encode_head(compact(trunk.head))
+    files[HEAD_FILE] = encode_array(compact(trunk.head))
     files[MASK_FILE] = MaskDictionary(
         parts.keep, trunk.map_shape, BlockGeometry(), trunk.feature_space, parts.fill
     ).to_bytes()
     manifest = Manifest(
         format=FORMAT,
         name=parts.name,
-        evaluation_only=bool(borrowed) or not parts.commercial,
+        evaluation_only=not parts.commercial,
         feature_space=trunk.feature_space,
         map_shape=trunk.map_shape,
         embedding_size=trunk.head.shape[1],
@@ -125,11 +120,11 @@ def draft(parts: Parts, folder: Path) -> Bundle:
         calibration=UNCALIBRATED,
         files={},
     )
-    return write_bundle(folder, manifest, files)
+    return Draft(manifest, files)
 
 
 def finish(
-    bundle: Bundle,
+    bundle: Draft,
     parts: Parts,
     sets: list[FaceSet],
     source: str,
@@ -138,56 +133,42 @@ def finish(
     int8: bool,
     whiten: bool,
     say: Callable[[str], None],
-) -> Bundle:
+) -> Draft:
     """Quantise, whiten and calibrate a draft. The first set is the one to calibrate on."""
-    # Calibration takes its probes from the even faces, so everything else is fitted on the odd ones.
+    # Calibration counts no pair of two odd faces, so everything else is fitted on those.
     spare = np.concatenate([faces.crops[1::2] for faces in sets])
     covers, sample = PatternCovers(PATTERNS, bundle.masks.geometry, rng), rng.permutation(spare)[:SAMPLE_FACES]
     sample[::4] = np.concatenate([covers.cover(crop[None], rng.choice(PATTERNS[1:5])) for crop in sample[::4]])
     if int8:
+        say("quantising")
         bundle = _quantise(bundle, parts, sample, rng, say)
-    analyzer = analyzer_of(bundle)
-    if whiten and (matrix := whitening(analyzer.head, analyzer.maps(spare))) is not None:
-        head_file = encode_head(whitened(bundle.head, matrix))
-        bundle = write_bundle(bundle.folder, bundle.manifest, {HEAD_FILE: head_file})
-        analyzer = analyzer_of(bundle)
+    if whiten and (matrix := whitening((analyzer := analyzer_of(bundle)).head, analyzer.maps(spare))) is not None:
+        bundle = bundle.revised({HEAD_FILE: encode_array(whitened(bundle.head, matrix))})
     elif whiten:
         say("too few faces to whiten the head, so it stays as the trunk has it")
-    calibration = calibrate(analyzer, sets[0], source, rng)
-    if bundle.manifest.stages["trunk"].default_precision == "int8":
-        calibration = _allow_for_float(calibration, bundle, sample)
     if int8:
         batches = np.array_split(sample, max(len(sample) // 4, 2))
         samples = {"detector": [_scene(batch, rng) for batch in batches], "trunk": batches}
-        bundle = add_ranges(bundle, samples, LOWEST_INT8_COSINE, say)
-    return write_bundle(bundle.folder, replace(bundle.manifest, calibration=calibration), {})
+        bundle = bundle.revised({RANGES_FILE: int8_ranges(bundle, samples, LOWEST_INT8_COSINE, say).to_bytes()})
+    return calibrated(bundle, sets[0], source, rng, say)
 
 
-def analyzer_of(bundle: Bundle, precision: Precision | None = None) -> Analyzer:
-    return Analyzer(bundle, open_backend(bundle, "cpu", precision=precision))
-
-
-@contextmanager
-def replacing(out: Path) -> Iterator[Path]:
-    """A folder to build in, which becomes `out` only if all goes well. Only a bundle is ever replaced."""
-    if out.exists() and any(out.iterdir()):
-        known = {MANIFEST_FILE, MASK_FILE, HEAD_FILE, RANGES_FILE, REPORT_FILE}
-        foreign = [path.name for path in out.iterdir() if path.name not in known and path.suffix != ".onnx"]
-        if foreign or not (out / MASK_FILE).exists():
-            raise ExportError(f"{out} holds files that are not a bundle's; choose a new folder for --out")
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".bundle-", dir=out.parent) as parent:
-        yield (folder := Path(parent, "bundle"))
-        shutil.copytree(folder, out, dirs_exist_ok=True)
+def calibrated(bundle: Draft, strangers: FaceSet, source: str, rng: Generator, say: Callable[[str], None]) -> Draft:
+    """With a cohort and thresholds from these faces."""
+    say(f"calibrating on {len(strangers):,} faces")
+    calibration, cohort = calibrate(analyzer_of(bundle), strangers, source, rng)
+    if bundle.manifest.stages["trunk"].default_precision == "int8":
+        calibration = _allow_for_float(calibration, bundle, rng.permutation(strangers.crops)[:SAMPLE_FACES])
+    return bundle.revised({COHORT_FILE: encode_array(cohort)}, format=FORMAT, calibration=calibration)
 
 
 def _quantise(
-    bundle: Bundle, parts: Parts, sample: NDArray[np.uint8], rng: Generator, say: Callable[[str], None]
-) -> Bundle:
+    bundle: Draft, parts: Parts, sample: NDArray[np.uint8], rng: Generator, say: Callable[[str], None]
+) -> Draft:
     fitting, checking = np.array_split(sample, 2)
     stages, files = dict(bundle.manifest.stages), {}
     for name, network in parts.networks.items():
-        if name == "occlusion":  # too small to gain from INT8, which now and then moves a block
+        if name in ("occlusion", "landmarks"):  # too small to gain from INT8, which now and then moves a block
             continue
         if name == "detector" and network.has_depthwise_layers:  # YuNet and SCRFD are as quick in float, or quicker
             continue
@@ -195,19 +176,18 @@ def _quantise(
         batches = [_scene(batch, rng) for batch in batches] if name == "detector" else batches
         files[f"{name}.int8.onnx"] = int8_graph(network.model, network.preprocessing, batches)
         stages[name] = replace(stages[name], graphs={**stages[name].graphs, "int8": f"{name}.int8.onnx"})
-    quantised = write_bundle(bundle.folder, replace(bundle.manifest, stages=stages), files)
-    exact, quick = (_embed(quantised, precision, checking) for precision in ("float", "int8"))
+    exact, quick = (
+        _embed(bundle.revised(files, stages=stages), precision, checking) for precision in ("float", "int8")
+    )
     cosine = float((exact * quick).sum(1).mean())
     agreement = f"INT8 embeddings agree with float ones at cosine {cosine:.4f}"
     if cosine >= LOWEST_INT8_COSINE:
         say(agreement if parts.trust_int8 else f"{agreement}; the trunk runs in INT8 only with --precision int8")
         stages["trunk"] = replace(stages["trunk"], int8_on_request=not parts.trust_int8)
-        return write_bundle(bundle.folder, replace(quantised.manifest, stages=stages), {})
-    say(f"{agreement}, so the trunk stays in float")
-    stages["trunk"] = bundle.manifest.stages["trunk"]
-    del files["trunk.int8.onnx"]
-    (bundle.folder / "trunk.int8.onnx").unlink()
-    return write_bundle(bundle.folder, replace(bundle.manifest, stages=stages), files)
+    else:
+        say(f"{agreement}, so the trunk stays in float")
+        stages["trunk"] = bundle.manifest.stages["trunk"]
+    return bundle.revised(files, stages=stages)
 
 
 def _allow_for_float(calibration: Calibration, bundle: Bundle, sample: NDArray[np.uint8]) -> Calibration:
@@ -215,8 +195,12 @@ def _allow_for_float(calibration: Calibration, bundle: Bundle, sample: NDArray[n
     exact, quick = (_embed(bundle, precision, sample) for precision in ("float", "int8"))
     pairs = np.triu_indices(len(sample), 1)
     gain = max(float((exact @ exact.T)[pairs].std() / (quick @ quick.T)[pairs].std()), 1)
-    scores = {pattern: [min(round(s * gain, 4), 1) for s in tail] for pattern, tail in calibration.scores.items()}
-    return replace(calibration, scores=scores)
+
+    def raised(tails: dict[int, list[float]]) -> dict[int, list[float]]:
+        return {pattern: [min(round(score * gain, 4), 1) for score in tail] for pattern, tail in tails.items()}
+
+    cohort = calibration.cohort and replace(calibration.cohort, scores=raised(calibration.cohort.scores))
+    return replace(calibration, scores=raised(calibration.scores), cohort=cohort)
 
 
 def _embed(bundle: Bundle, precision: Precision, crops: NDArray[np.uint8]) -> NDArray[np.float32]:

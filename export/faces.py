@@ -1,6 +1,6 @@
 """Aligned faces to calibrate and train on, read from folders."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from operator import itemgetter
 from pathlib import Path
@@ -39,10 +39,14 @@ def load_people(folder: Path, analyzer: Analyzer, limit: int | None = None) -> F
 
 
 def load_strangers(source: Path, analyzer: Analyzer, limit: int | None = None) -> FaceSet:
-    """FairFace's table, or a folder for each group of one sex and origin, with one photo of each person."""
-    groups = photos_by_group(source) if source.is_file() else photos_by_folder(source).values()
-    crops, labels, skipped = _load(groups, source, analyzer, limit)
+    crops, labels, skipped = _load(photos_by_stranger_group(source).values(), source, analyzer, limit)
     return FaceSet(crops, np.arange(len(crops)), labels, skipped)
+
+
+def photos_by_stranger_group(source: Path) -> Mapping[str, Sequence[Path | bytes]]:
+    """From FairFace's table, or a folder for each group of one sex and origin with one photo of each person."""
+    table = source if source.is_file() else next(source.glob("*.parquet"), None)
+    return photos_by_group(table) if table else photos_by_folder(source)
 
 
 def _load(

@@ -117,6 +117,10 @@ RELEASES = {
 _NAMES = {"trunk": "sface", "detector": "yunet"}  # the release that a stage's option takes in place of a file
 
 
+def release_at(path: Path) -> Release | None:
+    return next((release for release in RELEASES.values() if release.is_at(path)), None)
+
+
 def locate(stage: str, name: str, licence: str, models: Path | None = None) -> Source:
     """`name` is a release or a file. `licence` is recorded for any file that is not one of the releases."""
     known = _NAMES.get(stage)
@@ -124,5 +128,5 @@ def locate(stage: str, name: str, licence: str, models: Path | None = None) -> S
         path = RELEASES[name].get(models)
     elif not (path := Path(name)).is_file():
         raise ExportError(f"there is no {stage} file {name}" + (f", nor is that the name {known}" if known else ""))
-    release = next((release for release in RELEASES.values() if release.is_at(path)), None)
+    release = release_at(path)
     return Source(path, release.origin, release.licence) if release else Source(path, path.name, licence)

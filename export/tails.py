@@ -1,6 +1,7 @@
 """Fits the tail of impostor scores that thresholds are read from."""
 
 import math
+from collections.abc import Collection
 from statistics import NormalDist
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 LOG_RATES = np.r_[-0.01, -np.arange(1, 45) / 4]
 # Twice the share in a gallery that mixes fourteen groups evenly. A more uniform gallery raises its own threshold.
 SAME_GROUP_SHARE = 1 / 7
-FIT_FROM, FIT_TO = -1.5, -3.5  # log rates; further out, unlabelled photos of one person distort the tail
+FIT_FROM, FIT_TO = -1.5, -3.25  # log rates; further out, unlabelled photos of one person distort the tail
 FEWEST_PAIRS_ABOVE = 30
 
 
@@ -32,10 +33,11 @@ def fit_tail(same_group: NDArray[np.floating], other_groups: NDArray[np.floating
     return np.tanh(measured)
 
 
-def never_lower(tails: dict[int, NDArray[np.float64]]) -> dict[int, list[float]]:
-    """Covering more of a face must never lower the bar."""
+def never_lower(tails: dict[int, NDArray[np.float64]], floors: Collection[int] = ()) -> dict[int, list[float]]:
+    """Covering more of a face must never lower the bar: below that of `floors`, or of any pattern without them."""
 
     def bar(pattern: int) -> list[float]:
-        return np.max([tail for part, tail in tails.items() if part & pattern == part], axis=0).round(4).tolist()
+        parts = [part for part in (pattern, *(floors or tails)) if part & pattern == part]
+        return np.max([tails[part] for part in parts], axis=0).round(4).tolist()
 
     return {pattern: bar(pattern) for pattern in tails}

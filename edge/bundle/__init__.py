@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from edge.bundle.manifest import File, Manifest, Precision
 from edge.bundle.masks import MaskDictionary
+from edge.bundle.patterns import COMMON_PATTERNS
 from edge.bundle.ranges import Ranges, StageRanges
 from edge.errors import BundleError
 
@@ -21,6 +22,7 @@ MANIFEST_FILE = "manifest.json"
 MASK_FILE = "masks.bin"
 HEAD_FILE = "head.npy"
 RANGES_FILE = "ranges.json"
+COHORT_FILE = "cohort.npy"
 
 
 class Bundle:
@@ -71,6 +73,13 @@ class Bundle:
             raise self._refusal(f"{HEAD_FILE} has shape {head.shape}, and the trunk needs {expected}")
         return np.ascontiguousarray(head, np.float32)
 
+    def read_cohort(self) -> NDArray[np.int8]:
+        """Strangers' embeddings under each common mask: (patterns, enrolled bare or seen covered, N, size)."""
+        cohort, size = np.load(io.BytesIO(self.read(COHORT_FILE))), self.manifest.embedding_size
+        if cohort.dtype != np.int8 or (*cohort.shape[:2], *cohort.shape[3:]) != (len(COMMON_PATTERNS), 2, size):
+            raise self._refusal(f"{COHORT_FILE} holds {cohort.dtype} {cohort.shape}, which is not this trunk's cohort")
+        return cohort
+
     @cached_property
     def ranges(self) -> dict[str, StageRanges]:
         """For each stage that TensorRT may run in INT8, its tensors' ranges. Older bundles have none."""
@@ -89,9 +98,9 @@ class Bundle:
         return BundleError(f"cannot use the bundle {self.folder}: {cause}; {cure}")
 
 
-def encode_head(head: NDArray[np.floating]) -> bytes:
+def encode_array(values: NDArray[np.generic]) -> bytes:
     buffer = io.BytesIO()
-    np.save(buffer, head)
+    np.save(buffer, values)
     return buffer.getvalue()
 
 

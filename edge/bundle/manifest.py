@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 from edge.bundle.patterns import CLEAR, widen
 from edge.errors import BundleError
 
-FORMAT = 1
+FORMAT = 2
 Precision = Literal["float", "int8"]
 Positive = Annotated[int, Meta(gt=0)]
 FileName = Annotated[str, Meta(pattern=r"^[\w-][\w.-]*$")]
@@ -47,22 +47,33 @@ class DetectorSettings(Record, frozen=True):
     min_score: float
 
 
-class Calibration(Record, frozen=True):
-    """For each pattern, the score (cosine times both faces' strengths) that impostor pairs exceed at each rate."""
+class CohortCalibration(Record, frozen=True):
+    """For the score that is a cosine less both faces' nearness to other people, among impostors of one group."""
+
+    scores: dict[int, list[float]]  # by pattern, rising
+    covered_margins: dict[int, float]  # by common pattern, what they rise by when the enrolled face is covered too
+    group_size: Annotated[float, Meta(gt=0)]  # the cohort's faces of one sex and origin
+
+
+class Calibration(Record, frozen=True, omit_defaults=True):
+    """For each pattern, the scores that impostor pairs exceed at each rate."""
 
     log_rates: list[float]  # log10 of the share of pairs, falling
-    scores: dict[int, list[float]]  # by pattern, rising
-    weak_below: dict[int, Annotated[float, Meta(gt=0)]]  # by pattern, the embedding length under which a face is weak
-    pairs: int  # impostor pairs scored for each pattern
+    scores: dict[int, list[float]]  # by pattern, rising: cosines, or in format 1 cosines times both faces' strengths
+    pairs: int  # impostor pairs scored for each common pattern
     lowest_rate: float  # the fitted tail is not trusted below this
     source: str
+    cohort: CohortCalibration | None = None  # format 1 has none
+    weak_below: dict[int, Annotated[float, Meta(gt=0)]] = {}  # format 1: by pattern, a weak embedding's length
 
     def __post_init__(self) -> None:
         if CLEAR not in self.scores:
             raise ValueError("the clear pattern is not calibrated")
-        if self.scores.keys() - self.weak_below.keys():
-            raise ValueError("a calibrated pattern has no `weak_below`")
-        for pattern, scores in self.scores.items():
+        if self.scores.keys() - (self.cohort.scores if self.cohort else self.weak_below).keys():
+            raise ValueError("a calibrated pattern has neither cohort scores nor `weak_below`")
+        if self.cohort and not self.cohort.covered_margins:
+            raise ValueError("the cohort has no margin for covered enrolments")
+        for pattern, scores in (*self.scores.items(), *(self.cohort.scores.items() if self.cohort else ())):
             rising = all(low <= high for low, high in itertools.pairwise(scores))
             if len(scores) != len(self.log_rates) or not rising or not all(map(math.isfinite, scores)):
                 raise ValueError(f"pattern {pattern} needs {len(self.log_rates)} rising scores")
@@ -95,8 +106,8 @@ class Manifest(Record, frozen=True):
     @classmethod
     def from_bytes(cls, data: bytes) -> "Manifest":
         try:
-            if (found := msgspec.json.decode(data, type=_Versioned).format) != FORMAT:
-                raise BundleError(f"the manifest has format {found}, and this release reads format {FORMAT}")
+            if (found := msgspec.json.decode(data, type=_Versioned).format) not in range(1, FORMAT + 1):
+                raise BundleError(f"the manifest has format {found}, and this release reads up to {FORMAT}")
             return msgspec.json.decode(data, type=cls)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise BundleError(f"the manifest is damaged: {error}") from error

@@ -26,6 +26,11 @@ def widen(pattern: int, known: Collection[int]) -> int | None:
     return min(wider, key=lambda other: (other.bit_count(), -other), default=None)
 
 
+def closest(pattern: int, known: Iterable[int]) -> int:
+    """The known pattern that differs from this one in the fewest blocks; the more covered of two such."""
+    return min(known, key=lambda other: ((other ^ pattern).bit_count(), -other))
+
+
 def describe(pattern: int) -> str:
     names = {CLEAR: "clear", EYES: "eyes", MOUTH: "mouth", NOSE | MOUTH: "nose and mouth", EYES | NOSE: "eyes and nose"}
     return names.get(pattern) or "blocks " + ",".join(map(str, blocks_of(pattern)))

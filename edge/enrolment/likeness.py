@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from edge.bundle import Bundle
 from edge.bundle.patterns import CLEAR
 from edge.enrolment.records import Portrait
-from edge.gallery.index import COHORT
-from edge.gallery.index.shelf import row_type
-from edge.gallery.index.sketches import sketch_space, standing_patterns
+from edge.gallery.index import RUNNERS_UP as COHORT
+from edge.gallery.index.partition import row_type
+from edge.gallery.index.sketches import sketch_patterns, sketch_space
 from edge.gallery.matches import Hit, Neighbours
 from edge.gallery.records import Template, TemplateEntry
 from edge.gallery.store import Gallery
@@ -158,7 +158,7 @@ class Likeness:
             self._owners[row] = _Owner(owner.person_id, owner.pattern, float(np.linalg.norm(embedding)))
 
     def _add_sketches(self, pattern: int, entries: list[tuple[str, TemplateEntry]]) -> None:
-        column = standing_patterns(self._calibration, pattern).index(self._widen(pattern))
+        column = sketch_patterns(self._calibration, pattern).index(self._widen(pattern))
         sketches = b"".join(entry.sketch or b"" for _, entry in entries)
         rows = np.frombuffer(sketches, row_type(self._embeddings.shape[1])).reshape(len(entries), -1)[:, column]
         owners = [_Owner(person_id, pattern, math.nan, entry.id) for person_id, entry in entries]

@@ -169,6 +169,10 @@ class GalleryReader(Vault):
                 slots = json.dumps([row[1] for row in rows if space is not None])
                 query = "SELECT template, sketch FROM json_each(?) AS wanted CROSS JOIN sketches ON slot = wanted.value"
                 sketches = dict(session.sql.execute(query, (slots,)))
+                query = (
+                    "SELECT t.id FROM json_each(?) CROSS JOIN templates AS t ON slot = value AND expiry_day NOT NULL"
+                )
+                looks = {name for (name,) in session.sql.execute(query, (slots,))}
             if not rows:
                 return
             for revision, _, person_id, wrapped, roster in rows:
@@ -177,7 +181,9 @@ class GalleryReader(Vault):
                     continue
                 sealer = Sealer(session.unwrap(person_id, wrapped))
                 entries = [
-                    TemplateEntry(name, pattern, _open_sketch(sealer, sketches.get(name), f"sketch {name} {space}"))
+                    TemplateEntry(
+                        name, pattern, _open_sketch(sealer, sketches.get(name), f"sketch {name} {space}"), name in looks
+                    )
                     for name, pattern in decode_template_list(sealer.unseal(roster, f"roster {person_id}"))
                 ]
                 yield Change(person_id, revision, False, tuple(entries))

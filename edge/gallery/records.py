@@ -229,6 +229,7 @@ class TemplateEntry(msgspec.Struct, frozen=True, gc=False):
     id: str
     pattern: int
     sketch: bytes | None = None
+    learned: bool = False
 
 
 class Change(msgspec.Struct, frozen=True, gc=False):

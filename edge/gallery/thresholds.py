@@ -5,16 +5,20 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
-from edge.bundle.manifest import Calibration
+from edge.bundle.manifest import Calibration, CohortCalibration
+from edge.bundle.patterns import closest
 from edge.errors import ConfigError
-from edge.gallery.matches import Neighbours
+from edge.gallery.matches import Hit, Neighbours
 
 DEFAULT_FALSE_ACCEPT_RATE = 1e-3  # of strangers' attempts
+LOOSEST_ATTEMPT_RATE = 1e-2
 LOOSEST_PAIR_RATE = 1e-5
+MOST_PEOPLE = 10_000  # at the default rate; the cohort's rule has been measured this far
 TIE_MARGIN = 0.05
-FULL_COHORT = 16  # fewer runners-up count for less: they are noisy, and so small a gallery has a margin already
+FULL_SITE = 100  # people, who are enough to show how alike one camera and one room make everybody
+EMPTY_SITE_MARGIN = 0.03  # stands in for them
+FEWEST_RUNNERS_UP = 16  # in format 1, fewer count for less
 
 Reason = Literal["match", "unknown", "ambiguous", "uncover", "empty_gallery"]
 
@@ -25,58 +29,73 @@ class Verdict:
     person_id: str | None = None  # the nearest person, matched or not
     score: float | None = None
     threshold: float | None = None
+    runner_up: float | None = None  # the score of the nearest other person
 
     @property
     def matched(self) -> bool:
         return self.reason == "match"
 
 
-def strength(lengths: NDArray[np.floating], weak_below: float) -> NDArray[np.floating]:
-    """Up to 1. Blurred, dark and turned faces have short embeddings, and all resemble one another."""
-    return np.minimum(lengths / weak_below, 1)
-
-
 class Thresholds:
     def __init__(self, calibration: Calibration, false_accept_rate: float = DEFAULT_FALSE_ACCEPT_RATE) -> None:
-        if not 1e-6 <= false_accept_rate <= 1e-2:
+        if not 1e-6 <= false_accept_rate <= LOOSEST_ATTEMPT_RATE:
             raise ConfigError(f"the false-accept rate must be from 1e-6 to 0.01, got {false_accept_rate}")
-        self._calibration, self._rate = calibration, false_accept_rate
+        self._calibration, self._cohort, self._rate = calibration, calibration.cohort, false_accept_rate
         self._rarities = -np.array(calibration.log_rates)
-        self._scores = {pattern: np.array(scores) for pattern, scores in calibration.scores.items()}
 
     def largest_gallery(self, attempts: float = 1) -> int:
-        """The most templates for which the calibration supports the false-accept rate."""
-        return round(self._rate / attempts / self._calibration.lowest_rate)
+        """The most people for whom the calibration supports the false-accept rate."""
+        rivals = self._rate / attempts / self._calibration.lowest_rate
+        if self._cohort is None:
+            return round(rivals)
+        people = 1 / room if (room := 1 / rivals - 1 / self._cohort.group_size) > 0 else math.inf
+        return round(min(people, MOST_PEOPLE * self._rate / DEFAULT_FALSE_ACCEPT_RATE))
 
     def calibrated(self, pattern: int, templates: int, attempts: float = 1) -> float:
-        """The bundle's threshold, with the rate shared among `attempts` searches of `templates` templates."""
-        pair_rate = min(self._rate / attempts / max(templates, 1), LOOSEST_PAIR_RATE)
-        return float(self._score_at(pattern, -math.log10(pair_rate)))
+        """The cosine that impostors reach, with the rate shared among `attempts` searches of `templates` faces."""
+        return self._bar(self._calibration.scores[pattern], max(templates, 1) * attempts)
+
+    def margin(self, pattern: int, people: int, attempts: float = 1) -> float:
+        """How far a cosine must exceed the two faces' nearness to other people; without a cohort, the cosine itself."""
+        if self._cohort is None:
+            return self.calibrated(pattern, people, attempts)
+        # A false match must stand out among the cohort and the site together, and a larger site makes that harder.
+        rivals = 1 / (1 / max(people, 1) + 1 / self._cohort.group_size)
+        return self._bar(self._cohort.scores[pattern], rivals * attempts)
 
     def judge(self, neighbours: Neighbours, attempts: float = 1, *, claimed: bool = False) -> Verdict:
-        """Nothing here lowers the calibrated threshold: the gallery and a weak face can only raise it."""
         best, others = neighbours.best, neighbours.others
         if best is None:
-            return Verdict("uncover" if neighbours.templates else "empty_gallery")
-        weak_below = self._calibration.weak_below[best.pattern]
-        probe, enrolled = strength(np.array([best.probe_length, best.enrolled_length]), weak_below).tolist()
-        bar = self.calibrated(best.pattern, 1 if claimed else neighbours.templates, attempts)
-        bar += self._crowding(best.pattern, others * probe, neighbours.templates)
-        threshold = min(bar / (probe * enrolled), 1.0)
+            return Verdict("uncover" if neighbours.people else "empty_gallery")
+        people = 1 if claimed else neighbours.people
+        if self._cohort and best.nearness is not None:
+            bar = (
+                best.nearness + self.margin(best.pattern, people, attempts) + _allowance(self._cohort, neighbours, best)
+            )
+        else:
+            bar = self._without_cohort(neighbours, best, self.calibrated(best.pattern, people, attempts))
+        threshold = min(bar, 1.0)
         reason: Reason = "unknown"
         if best.score >= threshold:  # false for a NaN
             reason = "match" if not len(others) or best.score - others[0] >= TIE_MARGIN else "ambiguous"
-        return Verdict(reason, best.person_id, best.score, threshold)
+        return Verdict(reason, best.person_id, best.score, threshold, float(others[0]) if len(others) else None)
 
-    def _crowding(self, pattern: int, others: NDArray[np.float32], templates: int) -> float:
-        """How much nearer this face is to the other people than calibration expects of impostors.
+    def _without_cohort(self, neighbours: Neighbours, best: Hit, bar: float) -> float:
+        """The rule that format 1 was calibrated for: a short embedding, or runners-up that lie close, raise the bar."""
+        lengths = np.array([best.probe_length, best.enrolled_length])
+        probe, enrolled = np.minimum(lengths / self._calibration.weak_below.get(best.pattern, lengths), 1).tolist()
+        rates = (np.arange(len(neighbours.others)) + 1.5) / (neighbours.people + 0.5)  # where each rank falls
+        expected = np.interp(-np.log10(rates), self._rarities, self._calibration.scores[best.pattern])
+        excess = float((neighbours.others * probe - expected).sum()) / max(len(expected), FEWEST_RUNNERS_UP)
+        return (bar + max(excess, 0.0)) / (probe * enrolled)
 
-        One camera, one room or one kind of face makes everybody more alike, and the runners-up show it.
-        """
-        rates = (np.arange(len(others)) + 1.5) / (templates + 0.5)  # where each rank falls, on average
-        excess = others - self._score_at(pattern, -np.log10(rates))
-        return max(float(excess.sum()) / max(len(others), FULL_COHORT), 0.0)
+    def _bar(self, scores: list[float], pairs: float) -> float:
+        """With the rate shared among these pairs; past the table, a score that nobody reaches."""
+        rarity = -math.log10(min(self._rate / pairs, LOOSEST_PAIR_RATE))
+        return float(np.interp(rarity, self._rarities, scores, right=1.0))
 
-    def _score_at(self, pattern: int, rarity: float | NDArray[np.float64]) -> NDArray[np.float64]:
-        """The score that one impostor pair in 10**rarity exceeds; past the table, one that nobody reaches."""
-        return np.interp(rarity, self._rarities, self._scores[pattern], right=1.0)
+
+def _allowance(cohort: CohortCalibration, neighbours: Neighbours, best: Hit) -> float:
+    """For a site too small to speak for itself, and for a person enrolled or learned with their face covered."""
+    covered = cohort.covered_margins[closest(best.pattern, cohort.covered_margins)]
+    return EMPTY_SITE_MARGIN * max(1 - neighbours.people / FULL_SITE, 0) + covered * best.covered_share

@@ -16,7 +16,8 @@ from export.adapt.pairs import maps_of
 from export.adapt.presets import checked_trunk
 from export.adapt.splits import Budget, split_people
 from export.adapt.study import ALONE, SHIPPED, Study, study
-from export.assembly import REPORT_FILE, Parts, analyzer_of, draft, finish, replacing
+from export.assembly import MAX_FACES, Parts, draft, finish
+from export.draft import REPORT_FILE, analyzer_of, replacing_bundle
 from export.faces import FaceSet, load_people, load_strangers
 from export.report import Subject, write_report
 from export.report.exams import Crowd, read_test_sets
@@ -27,7 +28,7 @@ FACES_READ = 3  # times the training faces, which is more than all the splits ta
 @dataclass(frozen=True)
 class Settings:
     faces: Path
-    strangers: Path | None = None
+    strangers: Path
     tests: Path | None = None  # public sets, only ever reported on
     declared_preset: bool = False
     int8: bool = True
@@ -39,8 +40,8 @@ class Settings:
 def adapt(parts: Parts, source: ModelProto, out: Path, settings: Settings, say: Callable[[str], None]) -> Bundle:
     rng, budget = np.random.default_rng(settings.seed), Budget().times(settings.effort)
     tests = read_test_sets(settings.tests)
-    with replacing(out) as folder:
-        analyzer = analyzer_of(draft(parts, folder), "float")
+    with replacing_bundle(out) as folder:
+        analyzer = analyzer_of(draft(parts), "float")
         people = load_people(settings.faces, analyzer, FACES_READ * max(budget.training_faces, Budget.training_faces))
         splits = split_people(bare := _bare(people, analyzer), budget, rng)
         say(f"{len(bare):,} bare faces; {len(people) - len(bare):,} covered, {people.skipped:,} photos with no face")
@@ -49,12 +50,10 @@ def adapt(parts: Parts, source: ModelProto, out: Path, settings: Settings, say: 
         )
         if trunk is not parts.trunk:
             parts = replace(parts, trunk=trunk)
-            analyzer = analyzer_of(draft(parts, folder), "float")
+            analyzer = analyzer_of(draft(parts), "float")
 
-        calibration, crowd = splits.calibration, Crowd(splits.training[: Crowd.OF_TRAINING])
-        if settings.strangers:
-            calibration = load_strangers(settings.strangers, analyzer, budget.calibration_faces)
-            crowd = Crowd.of(settings.strangers, calibration)
+        calibration = load_strangers(settings.strangers, analyzer, MAX_FACES)
+        crowd = Crowd.of(settings.strangers, calibration)
         if tests.strangers:
             crowd = Crowd.of(tests.strangers, load_strangers(tests.strangers, analyzer, Crowd.LARGEST))
 
@@ -67,10 +66,9 @@ def adapt(parts: Parts, source: ModelProto, out: Path, settings: Settings, say: 
         parts = replace(
             parts, trunk=replace(trunk, head=shifted(learned.head, -neutral)), keep=learned.choice.keep, fill=neutral
         )
-        name = (settings.strangers or settings.faces).resolve().name
-        bundle = finish(
-            draft(parts, folder), parts, [calibration], name, rng, int8=settings.int8, whiten=False, say=say
-        )
+        name = settings.strangers.resolve().name
+        finished = finish(draft(parts), parts, [calibration], name, rng, int8=settings.int8, whiten=False, say=say)
+        bundle = finished.write(folder)
         subject = Subject(Centred(analyzer_of(bundle), neutral), centred, learned, separations, splits, crowd, tests)
         say(write_report(subject, folder / REPORT_FILE, rng))
     return Bundle(out)

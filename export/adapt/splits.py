@@ -6,11 +6,10 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from export.calibration import FEWEST_PEOPLE
 from export.errors import ExportError
 from export.faces import FaceSet
 
-FEWEST_WITH_TWO_PHOTOS = 40
+FEWEST_PEOPLE, FEWEST_WITH_TWO_PHOTOS = 150, 40
 HELD_OUT_SHARE = 0.2  # of the people, for validation, and as many again for the report
 MOST_PHOTOS_A_PERSON = 10  # held out; one much photographed person must not decide a choice
 
@@ -25,7 +24,6 @@ class Budget:
     steps: int = 60  # for each mask generator
     validation_faces: int = 1200
     report_faces: int = 900
-    calibration_faces: int = 1520  # over a million pairs, which supports 10,000 templates
 
     def times(self, effort: float) -> "Budget":
         return Budget(**{name: max(round(value * effort), 1) for name, value in vars(self).items()})
@@ -33,12 +31,11 @@ class Budget:
 
 @dataclass(frozen=True, eq=False)
 class Splits:
-    """The first three share no person. Calibration takes everybody's last photo, then those not learned from."""
+    """They share no person."""
 
     training: FaceSet
     validation: FaceSet
     report: FaceSet
-    calibration: FaceSet
 
 
 def split_people(faces: FaceSet, budget: Budget, rng: Generator) -> Splits:
@@ -56,13 +53,10 @@ def split_people(faces: FaceSet, budget: Budget, rng: Generator) -> Splits:
 
     rest = np.flatnonzero(~np.isin(faces.people, repeated[: 2 * held]))
     training = rest[np.argsort(turns[rest], kind="stable")[: budget.training_faces]]
-    is_last, learned = np.r_[turns[1:] == 0, True], np.isin(np.arange(len(faces)), training)
-    calibration = np.lexsort((turns, learned, ~is_last))[: budget.calibration_faces]
     return Splits(
         training=faces[training],
         validation=held_out(repeated[:held], budget.validation_faces),
         report=held_out(repeated[held : 2 * held], budget.report_faces),
-        calibration=faces[calibration],
     )
 
 

@@ -11,6 +11,7 @@ COMMANDS = {
     "adapt": "export.cli.adapt:adapt",
     "bundle": "export.cli.bundle:bundle",
     "engines": "export.cli.engines:engines",
+    "fetch": "export.cli.fetch:fetch",
     "inspect": "export.cli.inspect:inspect",
     "liveness": "export.cli.liveness:liveness",
     "train": "export.train.cli:train",

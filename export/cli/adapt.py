@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from edge.cli.options import EXISTING_FOLDER
-from export.cli.sources import Sources, announce, source_options, strangers_option
+from export.cli.sources import Sources, announce, source_options, strangers_option, strangers_or_fairface
 from export.train.options import device_option, seed_option
 
 
@@ -32,10 +32,11 @@ def adapt(
 ) -> None:
     """Make any trunk robust to occlusion: import it, learn its masks, calibrate a bundle and write a report."""
     from export.adapt import pipeline
-    from export.assembly import REPORT_FILE
+    from export.draft import REPORT_FILE
 
     sources = Sources(**given)
+    loaded, strangers = sources.load(), strangers_or_fairface(strangers)
     settings = pipeline.Settings(faces, strangers, tests, sources.preset is not None, int8, effort, device, seed)
-    pipeline.adapt(*sources.load(), sources.out, settings, click.echo)
+    pipeline.adapt(*loaded, sources.out, settings, click.echo)
     click.echo(f"the report is {sources.out / REPORT_FILE}")
     announce(sources.out)

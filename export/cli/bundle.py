@@ -8,7 +8,7 @@ import click
 
 from edge.bundle.patterns import BLOCKS
 from edge.cli.options import EXISTING_FOLDER
-from export.cli.sources import Sources, announce, source_options, strangers_option
+from export.cli.sources import Sources, announce, source_options, strangers_option, strangers_or_fairface
 
 FILE_OR_FOLDER = click.Path(exists=True, path_type=Path)
 
@@ -30,14 +30,15 @@ def shares_by_block(context: click.Context, option: click.Parameter, text: str) 
 )
 @click.option(
     "--discard",
-    default="0.25",
+    default="0.05",
     show_default=True,
     callback=shares_by_block,
-    help="The share of the map that a block drops: one number, or three (eyes,nose,mouth), or nine.",
+    help="The share of the map that a block drops: one number, or three (eyes,nose,mouth), or nine. The default suits "
+    "a frozen trunk; one that was fine-tuned under its masks can drop more.",
 )
-@click.option("--faces", type=EXISTING_FOLDER, help="Faces to calibrate on: a folder for each person.")
+@click.option("--faces", type=EXISTING_FOLDER, help="More faces for INT8 and whitening: a folder a person.")
 @strangers_option
-@click.option("--whiten/--no-whiten", default=True, help="With --strangers, damp directions that faces share.")
+@click.option("--whiten/--no-whiten", default=True, help="Damp directions that faces share.")
 def bundle(
     dictionary: Path,
     discard: list[float],
@@ -55,5 +56,7 @@ def bundle(
     parts, _ = sources.load()
     masks = read_masks(dictionary, parts.trunk.map_shape, parts.trunk.feature_space, discard)
     parts = replace(parts, keep=masks.keep, fill=masks.fill)
-    build_bundle(parts, sources.out, people=faces, strangers=strangers, int8=int8, whiten=whiten, say=click.echo)
+    build_bundle(
+        parts, sources.out, strangers_or_fairface(strangers), people=faces, int8=int8, whiten=whiten, say=click.echo
+    )
     announce(sources.out)

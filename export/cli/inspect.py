@@ -24,14 +24,15 @@ def inspect(folder: Path | None, bundle: Path | None, as_json: bool) -> None:
     click.echo(f"feature space {facts['feature_space']}")
     click.echo(f"map {'x'.join(map(str, facts['map_shape']))}, embedding {facts['embedding_size']}")
     click.echo(f"a template takes {facts['template_bytes']:,} bytes")
-    click.echo(f"calibrated on {facts['impostor_pairs']:,} impostor pairs, for {facts['largest_gallery']:,} templates")
+    click.echo(f"calibrated on {facts['impostor_pairs']:,} impostor pairs, for {facts['largest_gallery']:,} people")
     stages = [[name, ", ".join(s["graphs"]), s["source"], s["licence"]] for name, s in facts["stages"].items()]
     print_table(["stage", "precisions", "source", "licence"], stages)
     rows = [
         [row["name"], f"{row['dropped']:.0%}", *(f"{value:.3f}" for value in row["thresholds"].values())]
         for row in facts["patterns"]
     ]
-    return print_table(["pattern", "dropped", *(f"threshold at {size:,}" for size in GALLERY_SIZES)], rows)
+    bar = "margin" if facts["cohort_rule"] else "threshold"  # over both faces' nearness to other people; or a cosine
+    return print_table(["pattern", "dropped", *(f"{bar} at {size:,}" for size in GALLERY_SIZES)], rows)
 
 
 def _describe(folder: Path | None) -> dict[str, Any]:
@@ -50,13 +51,14 @@ def _describe(folder: Path | None) -> dict[str, Any]:
             "name": describe(pattern),
             "blocks": blocks_of(pattern),
             "dropped": 1 - float(bundle.masks.compose(pattern).mean()),
-            "thresholds": {size: thresholds.calibrated(pattern, size) for size in GALLERY_SIZES},
+            "thresholds": {size: thresholds.margin(pattern, size) for size in GALLERY_SIZES},
         }
         for pattern in manifest.calibration.scores
     ]
     facts = {key: value for key, value in msgspec.to_builtins(manifest).items() if key != "calibration"}
     return facts | {
         "template_bytes": len(bundle.head) - 1,
+        "cohort_rule": manifest.calibration.cohort is not None,
         "impostor_pairs": manifest.calibration.pairs,
         "largest_gallery": thresholds.largest_gallery(),
         "patterns": patterns,

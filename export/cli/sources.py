@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from edge.cli.options import EXISTING_FILE, EXISTING_FOLDER, FOLDER
-from export.hub import locate
+from export.hub import RELEASES, locate
 from export.presets import PRESETS
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ _OPTIONS = (
     click.option("--trunk", required=True, metavar="FILE|sface", help="The recognition network: ONNX, .pt2 or .pt."),
     click.option("--preset", type=click.Choice(list(PRESETS)), help="Its input [raw if it scales it, else arcface]."),
     click.option("--detector", metavar="FILE|yunet", help="YuNet, SCRFD or the starter's kind [the starter's]."),
-    click.option("--fcn", type=EXISTING_FILE, help="The occlusion network, as ONNX [the starter's]."),
+    click.option("--fcn", type=EXISTING_FILE, help="The occlusion network, as ONNX [facelatch's own]."),
     click.option("--models", type=EXISTING_FOLDER, help="Take sface and yunet from here, not from Hugging Face."),
     click.option("--licence", default="not stated", help="The terms of the networks given as files."),
     click.option("--detector-licence", help="The detector's terms, where they differ."),
@@ -31,8 +31,15 @@ _OPTIONS = (
     click.option("--trust-int8", is_flag=True, help="Make the trunk's INT8 the default: you have measured its cost."),
 )
 strangers_option = click.option(
-    "--strangers", type=EXISTING_FOLDER, help="Better to calibrate on: a folder for each sex and origin, a photo each."
+    "--strangers",
+    type=click.Path(exists=True, path_type=Path),
+    help="To calibrate on: a folder for each sex and origin, a photo each [FairFace, downloaded].",
 )
+
+
+def strangers_or_fairface(given: Path | None) -> Path:
+    """Thresholds from any one site's or source's faces let in several times the stated rate."""
+    return given or RELEASES["fairface"].get(None, "--strangers")
 
 
 def source_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -7,7 +7,7 @@ import onnxruntime
 from numpy.typing import NDArray
 
 from edge.backends.cpu import CpuBackend, CpuRunner
-from edge.bundle import RANGES_FILE, Bundle, write_bundle
+from edge.bundle import Bundle
 from edge.bundle.patterns import CLEAR
 from edge.bundle.ranges import Ranges, StageRanges
 from edge.vision.embedding import MaskedHead
@@ -46,12 +46,12 @@ class QdqBackend(CpuBackend):
         return QdqRunner(self._bundle.graph(stage), ranges) if ranges else super().load(stage)
 
 
-def add_ranges(
+def int8_ranges(
     bundle: Bundle,
     samples: Mapping[str, Sequence[NDArray[np.uint8]]],
     lowest_cosine: float,
     say: Callable[[str], None],
-) -> Bundle:
+) -> Ranges:
     """Calibrate each stage on half of its batches, and keep its ranges if it agrees with float on the other half."""
     stages = {}
     for stage, batches in samples.items():
@@ -63,7 +63,7 @@ def add_ranges(
         say(f"in TensorRT's INT8 the {stage} {finding}" + ("" if is_close else ", so it stays in FP16 there"))
         if is_close:
             stages[stage] = ranges
-    return write_bundle(bundle.folder, bundle.manifest, {RANGES_FILE: Ranges(1, stages).to_bytes()})
+    return Ranges(1, stages)
 
 
 def _judge(

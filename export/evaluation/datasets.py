@@ -1,6 +1,7 @@
 """Reads the layouts of LFW, AR, MFR2 and any folder-per-person set as references and probes."""
 
 import re
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -48,6 +49,16 @@ def read_people(root: Path) -> Dataset:
     if len(references) < 2 or not probes:
         raise DatasetError(f"{root} needs at least two people, and somebody with two photos")
     return Dataset(references, {"all": probes})
+
+
+def with_references(dataset: Dataset, photos: int) -> Dataset:
+    """In a set of bare faces, each person's first probes become references too, until they have this many."""
+    held = Counter(photo.person for photo in dataset.references)
+    references, probes = list(dataset.references), list[Labelled]()
+    for photo in dataset.probes.get("all", ()):
+        held[photo.person] += 1
+        (references if held[photo.person] <= photos else probes).append(photo)
+    return Dataset(references, {"all": probes}, dataset.folds) if "all" in dataset.probes else dataset
 
 
 def read_lfw(root: Path) -> Dataset:

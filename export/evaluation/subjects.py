@@ -62,7 +62,9 @@ class Subjects:
         """None where enrolment refuses the photo."""
         for path in track(sorted(set(paths) - self._templates.keys()), "Enrolling"):
             found = examine(self.analyzer, load_picture(path), Rules())
-            self._templates[path] = Template.from_map(found.map) if isinstance(found, Portrait) else None
+            self._templates[path] = (
+                Template.from_map(found.map, pattern=found.pattern) if isinstance(found, Portrait) else None
+            )
         return [self._templates[path] for path in paths]
 
     def scores(

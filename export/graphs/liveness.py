@@ -1,19 +1,20 @@
 """Turns anti-spoofing classifiers, such as MiniFASNet, into liveness stages of a bundle."""
 
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import msgspec
 import numpy as np
 from onnx import ModelProto, helper, numpy_helper
 
 from edge.backends.cpu import CpuRunner
-from edge.bundle import Bundle, write_bundle
+from edge.bundle import Bundle
 from edge.bundle.manifest import Shape, Stage
+from export.draft import Draft, replacing_bundle
 from export.errors import ExportError
 from export.graphs.surgery import Preprocessing, finish_with, float_graph, load_network, to_bgr
+from export.hub import release_at
+from export.makers.minifasnet import read_minifasnet
 
 MINIFASNET = Preprocessing("BGR", mean=0.0, std=1.0)
 
@@ -32,29 +33,29 @@ def add_liveness(source: Bundle, models: Sequence[LivenessModel], folder: Path, 
     """Copy `source` to a new `folder`, with these models in place of any liveness stages that it had."""
     if folder.exists():
         raise ExportError(f"{folder} already exists; name a new folder")
-    manifest = source.manifest
-    stages = {name: stage for name, stage in manifest.stages.items() if name not in manifest.liveness}
-    dropped = {file for name in manifest.liveness for file in manifest.stages[name].graphs.values()}
-    files = {name: source.read(name) for name in manifest.files if name not in dropped}
-    scales = {}
-    for number, model in enumerate(models, 1):
-        name = f"liveness{number}"
-        files[f"{name}.onnx"], shape = liveness_graph(model)
-        stages[name] = Stage({"float": f"{name}.onnx"}, [shape], max_batch=1, source=model.path.name, licence=licence)
-        scales[name] = model.scale
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-        draft = Path(scratch) / "bundle"
-        write_bundle(draft, msgspec.structs.replace(manifest, stages=stages, liveness=scales, files={}), files)
-        draft.rename(folder)
+    with replacing_bundle(folder) as scratch:
+        with_liveness(Draft.of(source), models, licence).write(scratch)
     return Bundle(folder)
+
+
+def with_liveness(bundle: Draft, models: Sequence[LivenessModel], licence: str) -> Draft:
+    stages = {name: stage for name, stage in bundle.manifest.stages.items() if name not in bundle.manifest.liveness}
+    files, scales = {}, {}
+    for number, model in enumerate(models, 1):
+        name, release = f"liveness{number}", release_at(model.path)
+        files[f"{name}.onnx"], shape = liveness_graph(model)
+        source, terms = (release.origin, release.licence) if release else (model.path.name, licence)
+        stages[name] = Stage({"float": f"{name}.onnx"}, [shape], max_batch=1, source=source, licence=terms)
+        scales[name] = model.scale
+    return bundle.revised(files, stages=stages, liveness=scales)
 
 
 def liveness_graph(model: LivenessModel) -> tuple[bytes, Shape]:
     """A graph whose output, (N, 1), is the chance that the face is live; and the crop size that it takes."""
     if not 1 <= model.scale <= 10:
         raise ExportError(f"{model.path}: the scale must be from 1 to 10, got {model.scale:g}")
-    network = load_network(model.path)
+    is_checkpoint = (release := release_at(model.path)) and release.file.endswith(".pth")
+    network = read_minifasnet(model.path.read_bytes()) if is_checkpoint else load_network(model.path)
     shape = _check_classifier(network, model)
     nodes, logits = network.graph.node, network.graph.output[0].name
     network.graph.initializer.append(numpy_helper.from_array(np.array([model.live_class]), "liveness.class"))

@@ -11,8 +11,8 @@ from export.errors import ExportError
 _FIRST_ADULT_AGE = 3  # the codes below it are for people under twenty
 
 
-def photos_by_group(path: Path) -> list[list[bytes]]:
-    """Picture files, a list for each origin and sex."""
+def photos_by_group(path: Path) -> dict[str, list[bytes]]:
+    """Picture files, a list for each origin and sex, named by the table's codes."""
     groups = defaultdict(list)
     try:
         for row in parquet.read_table(path, columns=["image", "age", "gender", "race"]).to_pylist():
@@ -21,4 +21,4 @@ def photos_by_group(path: Path) -> list[list[bytes]]:
     except (pyarrow.ArrowException, KeyError, TypeError) as error:
         reason = str(error).splitlines()[0]
         raise ExportError(f"{path} is not FairFace's table of image, age, gender and race: {reason}") from error
-    return [groups[group] for group in sorted(groups)]
+    return {f"origin {race}, sex {gender}": groups[race, gender] for race, gender in sorted(groups)}

@@ -58,9 +58,7 @@ def write_report(subject: Subject, path: Path, rng: Generator) -> str:
     sections.choices(page, subject.study, subject.separations, subject.trunk)
     sections.masks(page, subject.study, subject.trunk.map_shape)
     sections.overlays(page, analyzer, rng)
-    sections.groups(
-        page, errors_by_group(analyzer, subject.study.head, crowd, distractors, rng) if crowd.group_names else None
-    )
+    sections.groups(page, errors_by_group(analyzer, subject.study.head, crowd, distractors, rng))
     sections.bundle(page, analyzer, subject.trunk)
     path.write_text(page.html(), "utf-8", "replace")
     return headline

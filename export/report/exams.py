@@ -1,7 +1,7 @@
 """The faces that the report tries: people held out of `--faces`, strangers, and the public sets."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
@@ -15,10 +15,10 @@ from edge.vision.occlusion import block_coverage, covered_patterns
 from export.adapt.pairs import maps_of, wear
 from export.adapt.trials import UNCOVER, Bank, Trial, masked_as, own_trial
 from export.errors import ExportError
-from export.evaluation.datasets import Dataset, Labelled, photos_by_folder, read_ar, read_mfr2
+from export.evaluation.datasets import Dataset, Labelled, read_ar, read_mfr2
 from export.evaluation.metrics import MISSED, Rate, rank_one
 from export.evaluation.subjects import Subject, Subjects
-from export.faces import FaceSet
+from export.faces import FaceSet, photos_by_stranger_group
 from export.occluders import Occluders
 
 BARE = "bare"
@@ -48,16 +48,15 @@ def read_test_sets(root: Path | None) -> TestSets:
 
 @dataclass(frozen=True, eq=False)
 class Crowd:
-    """Distractors. Where their groups have names, they also show errors by group."""
+    """Distractors, who also show errors by group."""
 
     LARGEST: ClassVar[int] = 3200
-    OF_TRAINING: ClassVar[int] = 1600  # faces that stand in where there are no strangers
     faces: FaceSet
-    group_names: list[str] = field(default_factory=list)
+    group_names: list[str]
 
     @classmethod
-    def of(cls, folder: Path, faces: FaceSet) -> "Crowd":
-        return cls(faces, list(photos_by_folder(folder)))
+    def of(cls, source: Path, faces: FaceSet) -> "Crowd":
+        return cls(faces, list(photos_by_stranger_group(source)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -94,8 +94,8 @@ def distributions(page: Page, exam: HeldOut, scores: Scores, bundle: Bundle) -> 
             panels[describe(pattern)] = genuine, scores[among & ~trial.genuine], bar
     page.section(
         "Scores by pattern",
-        f"The commonest patterns, with the calibrated threshold for {GALLERY_SIZE} templates. At the door, a weak face "
-        "or a uniform gallery raises it.",
+        f"The commonest patterns, with the cosine that impostors reach among {GALLERY_SIZE} people. At the door, the "
+        "threshold moves with how near each face lies to the cohort and the site.",
     )
     if panels:
         page.plot(plots.distributions(panels), "genuine and impostor scores by pattern")
@@ -187,7 +187,7 @@ def bundle(page: Page, analyzer: Analyzer, trunk: Trunk) -> None:
     page.section(
         "The bundle",
         f"The trunk: {trunk.summary()}. Thresholds were calibrated on {manifest.calibration.pairs:,} impostor pairs, "
-        f"which support {Thresholds(manifest.calibration).largest_gallery():,} templates. Measured on "
+        f"which support {Thresholds(manifest.calibration).largest_gallery():,} people. Measured on "
         f"{analyzer.backend.description}.",
     )
     rows = [[name, ", ".join(stage.graphs), stage.source, stage.licence] for name, stage in manifest.stages.items()]

@@ -278,7 +278,7 @@ def _faces(folders: Sequence[Path]) -> "FaceSet":
     import numpy as np
 
     from edge.bundle import Bundle
-    from export.assembly import analyzer_of
+    from export.draft import analyzer_of
     from export.faces import FaceSet, load_people
 
     analyzer = analyzer_of(Bundle())

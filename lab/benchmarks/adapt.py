@@ -3,7 +3,6 @@
 python lab/benchmarks/adapt.py DATA BUNDLE --trunk TRUNK.onnx --yunet YUNET.onnx
 """
 
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +17,8 @@ from edge.bundle.patterns import BLOCKS
 from edge.cli.options import EXISTING_FILE, EXISTING_FOLDER, print_table
 from edge.vision.analyzer import Analyzer, Face
 from edge.vision.detection import Detection
-from export.assembly import Parts, analyzer_of, draft
+from export.assembly import Parts, draft
+from export.draft import analyzer_of
 from export.evaluation.datasets import Labelled, read_ar, read_lfw, read_mfr2
 from export.evaluation.metrics import MISSED, Rate, cross_validated_accuracy, true_accepts
 from export.evaluation.subjects import Subjects
@@ -109,9 +109,7 @@ def main(data: Path, bundle: Path, trunk: Path, preset: str | None, yunet: Path,
     imported, adapted = import_trunk(trunk, preset), analyzer_of(Bundle(bundle))
     if imported.feature_space != adapted.bundle.manifest.feature_space:
         raise click.UsageError(f"{bundle} was not made from {trunk} with the preset {imported.preset}")
-    with tempfile.TemporaryDirectory() as folder:
-        parts = Parts("plain", imported, np.ones((BLOCKS, len(imported.head) - 1), bool))
-        plain = analyzer_of(draft(parts, Path(folder)))
+    plain = analyzer_of(draft(Parts("plain", imported, np.ones((BLOCKS, len(imported.head) - 1), bool))))
     click.echo(adapted.backend.description)
     occluded(data, ways(plain, adapted, yunet))
     if lfw:

@@ -8,11 +8,11 @@ import numpy as np
 from edge.bundle import Bundle
 from edge.bundle.patterns import CLEAR, EYES, MOUTH, NOSE, describe
 from edge.cli.options import EXISTING_FOLDER, bundle_option
-from edge.gallery.thresholds import Thresholds, strength
+from edge.gallery.thresholds import Thresholds
 from edge.vision.analyzer import Analyzer
 from edge.vision.embedding import unit
-from export.assembly import analyzer_of
 from export.covering import PatternCovers
+from export.draft import analyzer_of
 from export.engines.int8 import QdqBackend
 from export.evaluation.metrics import true_accepts
 from export.faces import load_people
@@ -50,9 +50,7 @@ def main(people: Path, faces: int, only: str | None, bundle: Path | None) -> Non
                 enrolled = exact.head.project(stored[enrolled_in], pattern)
                 scores = (unit(probes) @ unit(enrolled).T)[pairs]
                 rates = (f"FAR {rate:g}: {true_accepts(scores, genuine, rate)}" for rate in RATES)
-                weak_below = calibration.weak_below[pattern]
-                strengths = (strength(np.linalg.norm(side, axis=1), weak_below) for side in (probes, enrolled))
-                passed = scores * np.outer(*strengths)[pairs] >= Thresholds(calibration).calibrated(pattern, 1)
+                passed = scores >= Thresholds(calibration).calibrated(pattern, 1)
                 shipped = f"at the bundle's 1e-5: {100 * passed[genuine].mean():.2f}, FAR {passed[~genuine].mean():.2e}"
                 print(describe(pattern), f"{precision} on {enrolled_in}", *rates, shipped, sep=" | ", flush=True)
 

@@ -84,7 +84,7 @@ def footprint(folder: Path, bundle: Path, probes: dict[int, Maps]) -> str:
     with start(folder, bundle) as recognizer:
         seconds = time.perf_counter() - began
         recognizer.identify_frame(np.zeros((480, 640, 3), np.uint8))
-        templates, built = recognizer.index.templates, 0
+        templates, built = recognizer.index.people, 0
         for pattern, maps in probes.items():
             built += 0 if pattern in COMMON_PATTERNS else templates * recognizer.bundle.manifest.embedding_size
             searches = templates // rare.SLICE + 3 if built <= rare.CACHE_BYTES else len(maps)
@@ -100,7 +100,7 @@ def speed(recognizer: Recognizer, probes: dict[int, Maps], strangers: Maps) -> N
 
     faiss.omp_set_num_threads(1)
     index, random = recognizer.index, np.random.default_rng(0)
-    rows = random.standard_normal((index.templates, recognizer.bundle.manifest.embedding_size), np.float32)
+    rows = random.standard_normal((index.people, recognizer.bundle.manifest.embedding_size), np.float32)
     flat = faiss.IndexFlatIP(rows.shape[1])
     flat.add(rows)
     print(f"  median ms, one thread; FAISS {faiss.__version__} IndexFlatIP, unmasked")
@@ -143,7 +143,7 @@ def agreement(recognizer: Recognizer, probes: dict[int, Maps]) -> None:
     for pattern, (people, top) in brute_force(recognizer, probes).items():
         results = [index.search(probe, pattern) for probe in probes[pattern]]
         same = np.array([result.best and result.best.person_id for result in results]) == people
-        accepted = top[:, 0] >= recognizer.thresholds.calibrated(pattern, index.templates)
+        accepted = top[:, 0] >= recognizer.thresholds.calibrated(pattern, index.people)
         total += (counts := [int((same & accepted).sum()), int(accepted.sum())])
         bias = np.mean([result.others for result in results] - top[:, 1:])
         print(f"    {describe(pattern):26}{counts[0]:5} of {counts[1]:<5} (all probes {same.mean():.1%})  {bias:+.4f}")

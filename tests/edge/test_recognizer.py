@@ -1,7 +1,9 @@
 import json
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -9,7 +11,8 @@ import pytest
 from PIL import Image
 
 from edge import FacelatchError, Recognizer, backends
-from edge.bundle.patterns import CLEAR
+from edge.bundle import COHORT_FILE, MANIFEST_FILE, STARTER
+from edge.bundle.patterns import CLEAR, blocks_of
 from edge.enrolment import Applicant, Photo, open_enroller
 from edge.gallery.records import Person
 from edge.samples import COVERS, portraits, wearing
@@ -43,6 +46,28 @@ def test_the_enrolled_get_in_covered_and_strangers_do_not(recognizer, analyzer, 
     assert known.accepted and known.candidate.name == "Eileen Collins"
     assert stranger.reason == "unknown"
     assert known.threshold > recognizer.identify(COLLINS)[0].threshold
+
+
+def test_two_photos_are_compared_under_both_masks(recognizer, analyzer):
+    masked = covered(analyzer, COLLINS[:, ::-1].copy(), "mask")
+    same, other = recognizer.compare(masked, COLLINS), recognizer.compare(masked, HOPPER)
+    assert (same.accepted, other.reason) == (True, "unknown")
+    assert recognizer.compare(COLLINS, masked).threshold == same.threshold
+    probe, bare = same.faces
+    blocks = blocks_of(probe.pattern)
+    assert recognizer.embedding(probe) @ recognizer.embedding(bare, blocks) == pytest.approx(same.score, abs=1e-5)
+    assert recognizer.compare(masked, covered(analyzer, COLLINS, "sunglasses")).reason == "uncover"
+    with pytest.raises(FacelatchError, match="second picture"):
+        recognizer.compare(COLLINS, np.zeros_like(COLLINS))
+
+
+def test_a_bundle_of_format_1_opens_and_keeps_its_own_thresholds(gallery, analyzer, tmp_path):
+    old = shutil.copytree(STARTER, tmp_path / "old", ignore=shutil.ignore_patterns(COHORT_FILE))
+    shutil.copy(Path(__file__).parent / "bundle/format1-manifest.json", old / MANIFEST_FILE)
+    with Recognizer(gallery, bundle=old, backend="cpu", threads=1) as recognizer:
+        known, stranger = (recognizer.identify(covered(analyzer, one, "scarf"))[0] for one in (COLLINS, HOPPER))
+        assert (known.reason, stranger.reason) == ("match", "unknown")
+        assert known.threshold >= recognizer.bundle.manifest.calibration.scores[known.face.pattern][20] > 0.47
 
 
 def test_the_probes_mask_is_applied_to_the_enrolled_face_too(recognizer, analyzer, bundle):

@@ -1,4 +1,6 @@
 import json
+import shutil
+import signal
 
 import cv2
 import numpy as np
@@ -12,11 +14,12 @@ from scipy.stats import norm
 from edge.bundle import Bundle
 from edge.bundle.patterns import CLEAR, MOUTH, NOSE
 from edge.vision.embedding import MaskedHead
-from export.assembly import analyzer_of
-from export.calibration import LOG_RATES, fit_tail
 from export.cli import main
 from export.dictionary import binarise
+from export.draft import analyzer_of
+from export.errors import ExportError
 from export.graphs.trunk import import_trunk
+from export.tails import LOG_RATES, fit_tail
 from export.whitening import whitening
 
 ELEMENTS = 8 * 7 * 7
@@ -59,15 +62,15 @@ def sources(tmp_path_factory):
     save_network(folder / "detector.onnx", 15, 8, bias=-20)
     np.save(folder / "dictionary.npy", rng.random((9, ELEMENTS)))
     for person in range(160):
-        (folder / "faces" / str(person)).mkdir(parents=True)
+        (folder / "faces" / str(person % 2)).mkdir(parents=True, exist_ok=True)
         face = cv2.resize(rng.integers(0, 256, (14, 14, 3), np.uint8), (112, 112))
-        cv2.imwrite(str(folder / "faces" / str(person) / "face.png"), face)
+        cv2.imwrite(str(folder / "faces" / str(person % 2) / f"{person}.png"), face)
     return folder
 
 
 def arguments(sources, out, **changes):
     files = {name: sources / f"{name}.onnx" for name in ("trunk", "fcn", "detector")}
-    options = files | {"dictionary": sources / "dictionary.npy", "faces": sources / "faces", "out": out} | changes
+    options = files | {"dictionary": sources / "dictionary.npy", "strangers": sources / "faces", "out": out} | changes
     return ["bundle", *(word for name, path in options.items() if path for word in (f"--{name}", path))]
 
 
@@ -80,7 +83,7 @@ def built(sources):
 
 @pytest.mark.parametrize(("precision", "least"), [("float", 0.99999), ("int8", 0.98)])
 def test_with_nothing_covered_the_bundle_gives_the_trunks_own_embedding(sources, built, precision, least):
-    face = cv2.imread(str(sources / "faces/0/face.png"))
+    face = cv2.imread(str(sources / "faces/0/0.png"))
     planes = face[None, :, :, ::-1].transpose(0, 3, 1, 2).astype(np.float32) / 127.5 - 1
     [[expected]] = onnxruntime.InferenceSession(sources / "trunk.onnx").run(None, {"image": planes})
     analyzer = analyzer_of(built, precision)
@@ -90,7 +93,7 @@ def test_with_nothing_covered_the_bundle_gives_the_trunks_own_embedding(sources,
 def test_a_trunk_runs_in_int8_only_on_request_unless_it_is_trusted(sources, built, tmp_path):
     export(*arguments(sources, tmp_path / "out"), "--trust-int8")
     assert Bundle(tmp_path / "out").manifest.stages["trunk"].default_precision == "int8"
-    face = cv2.imread(str(sources / "faces/0/face.png"))[None]
+    face = cv2.imread(str(sources / "faces/0/0.png"))[None]
     default, exact, quick = (analyzer_of(built, precision) for precision in (None, "float", "int8"))
     assert np.array_equal(default.maps(face), exact.maps(face))
     assert not np.array_equal(quick.maps(face), exact.maps(face))
@@ -107,7 +110,7 @@ def test_inspect_describes_the_bundle(built):
     dropped = {tuple(pattern["blocks"]): pattern["dropped"] for pattern in facts["patterns"]}
     assert (facts["map_shape"], facts["evaluation_only"], dropped[()], dropped[0,]) == ([8, 7, 7], False, 0, 0.25)
     assert dropped[6, 7, 8] == 0 and dropped[3, 4, 5, 6, 7, 8] > 0.5
-    assert facts["largest_gallery"] == 100  # 12,720 pairs support no more
+    assert facts["largest_gallery"] > 100
     assert "for evaluation only" in export("inspect").stdout
 
 
@@ -131,8 +134,7 @@ def test_the_starter_stays_in_the_feature_space_that_galleries_hold(bundle):
         ({"fcn": "detector.onnx"}, "not an occlusion network"),
         ({"detector": "fcn.onnx"}, "detector"),
         ({"dictionary": "trunk.onnx"}, "trunk.onnx"),
-        ({"faces": None}, "--faces"),
-        ({"faces": "faces/0"}, "no folders with photos"),
+        ({"strangers": "faces/0"}, "no folders with photos"),
     ],
 )
 def test_a_wrong_input_is_named_and_nothing_is_written(sources, tmp_path, changes, cause):
@@ -140,6 +142,37 @@ def test_a_wrong_input_is_named_and_nothing_is_written(sources, tmp_path, change
     result = export(*arguments(sources, tmp_path / "out", **changes))
     assert result.exit_code == 2 and cause in result.stderr
     assert not list(tmp_path.iterdir())
+
+
+def test_without_strangers_it_calibrates_on_fairface_or_not_at_all(sources, tmp_path, monkeypatch):
+    def unreachable(url, *_):
+        raise ExportError(f"cannot reach {url}")
+
+    monkeypatch.setattr("export.hub.download", unreachable)
+    result = export(*arguments(sources, tmp_path / "out", strangers=None, faces=sources / "faces"))
+    assert result.exit_code == 2 and "FairFace" in result.stderr and "--strangers" in result.stderr
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_commercial_bundle_may_not_borrow_the_starters_detector(sources, tmp_path):
+    result = export(*arguments(sources, tmp_path / "out", detector=None), "--commercial")
+    assert result.exit_code == 2 and "starter's detector" in result.stderr
+
+
+def test_a_frozen_trunk_drops_little_by_default_and_a_rebuild_is_whole_or_nothing(
+    sources, built, tmp_path, monkeypatch
+):
+    out = shutil.copytree(built.folder, tmp_path / "out")
+    (out / "report.html").write_text("of the old bundle")
+    before = {path.name: path.read_bytes() for path in out.iterdir()}
+    with monkeypatch.context() as patch:
+        patch.setattr("edge.bundle.manifest.Manifest.to_bytes", lambda _: signal.raise_signal(signal.SIGINT))
+        assert export(*arguments(sources, out), "--no-int8").exit_code
+    assert {path.name: path.read_bytes() for path in out.iterdir()} == before
+    assert export(*arguments(sources, out), "--no-int8").exit_code == 0
+    assert {path.name for path in out.iterdir()} == {"manifest.json", *Bundle(out).manifest.files}
+    assert list(tmp_path.iterdir()) == [out]
+    assert Bundle(out).masks.keep.mean(1).min() > 0.89
 
 
 def test_a_folder_of_other_files_is_not_overwritten(sources):

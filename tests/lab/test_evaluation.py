@@ -1,4 +1,7 @@
+import csv
 import json
+from collections import Counter
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -6,8 +9,10 @@ import pytest
 from scipy.stats import binomtest
 
 from edge.samples import portraits, wearing
-from export.evaluation.datasets import read_ar, read_lfw, read_mfr2
+from export.evaluation.datasets import Dataset, read_ar, read_lfw, read_mfr2
 from export.evaluation.metrics import MISSED, Rate, cross_validated_accuracy, rank_one, true_accepts
+from export.evaluation.subjects import Subjects
+from facelatch_lab.evaluation.protocols import at_the_door
 
 
 def figures(result):
@@ -42,7 +47,13 @@ def test_eval_on_a_folder_counts_a_photo_without_a_face_against_us(facelatch, an
         masked = wearing(portrait, analyzer.find_in_photo(portrait)[0].landmarks, "mask")
         for number, picture in enumerate([portrait, masked, np.zeros_like(portrait)]):
             cv2.imwrite(str(tmp_path / name / f"{number}.jpg"), picture)
-    found = figures(facelatch("eval", "folder", tmp_path, "--json", "--enrolled", 1))
+    found = figures(
+        facelatch("eval", "folder", tmp_path, "--json", "--enrolled", 1, "--failures", tmp_path / "wrong.csv")
+    )
+    wrong = list(csv.DictReader((tmp_path / "wrong.csv").read_text("utf-8-sig").splitlines()))
+    assert [(row["error"], row["reason"], Path(row["photo"]).name) for row in wrong] == [
+        ("false reject", "no_face", "2.jpg")
+    ] * 2
     assert found["all", "rank-1"]["masks_on"]["rate"] == found["all", "rank-1"]["masks_off"]["rate"] == 0.5
     assert found["all", "right people accepted, 1 enrolled"]["masks_on"]["rate"] == 0.5
     strangers = found["all", "strangers accepted, 1 enrolled"]["masks_on"]
@@ -68,3 +79,23 @@ def test_the_starter_recognises_real_masks(facelatch, data):
     found = figures(facelatch("eval", "mfr2", data / "mfr2", "--json"))
     assert found["masked", "true accepts at FAR 1e-3"]["masks_on"]["rate"] >= 0.8
     assert found["masked", "flagged as covered"]["masks_on"]["rate"] >= 0.95
+
+
+def test_a_second_photo_admits_more_masked_people(analyzer, data):
+    subjects, mfr2 = Subjects(analyzer), read_mfr2(data / "mfr2")
+    twice = {person for person, count in Counter(photo.person for photo in mfr2.references).items() if count > 1}
+    same = Dataset(mfr2.references, {"masked": [photo for photo in mfr2.probes["masked"] if photo.person in twice]})
+    one, two = (next(at_the_door(subjects, same, 53, photos=photos)).masks_on for photos in (1, 2))
+    assert one.total == two.total > 50 and two.share > one.share + 0.05
+
+
+@pytest.mark.parametrize("enrolled", [3, 50])
+def test_strangers_from_the_same_room_stay_out(ar_subjects, data, enrolled):
+    rates = [f.masks_on for f in at_the_door(ar_subjects, read_ar(data / "ar"), enrolled) if "strangers" in f.measure]
+    assert sum(rate.total for rate in rates) >= 1200
+    assert sum(rate.count for rate in rates) <= 0.002 * sum(rate.total for rate in rates)
+
+
+@pytest.fixture(scope="module")
+def ar_subjects(analyzer):
+    return Subjects(analyzer)

@@ -3,44 +3,46 @@
 import math
 from collections import defaultdict
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 from numpy.typing import NDArray
 
-from edge.backends.base import Backend, Scores
+from edge.backends.base import Backend
 from edge.bundle import Bundle
+from edge.bundle.patterns import CLEAR, closest
 from edge.errors import GalleryError
 from edge.gallery.index.catalogue import Catalogue
+from edge.gallery.index.cohort import NEAREST, Cohort, nearness
 from edge.gallery.index.embeddings import StoredEmbeddings
+from edge.gallery.index.means import Group, covered_share
 from edge.gallery.index.rare import RarePatterns
-from edge.gallery.index.shelf import Shelf
 from edge.gallery.matches import Hit, Neighbours
 from edge.gallery.store import Gallery
-from edge.gallery.thresholds import LOOSEST_PAIR_RATE
+from edge.gallery.thresholds import LOOSEST_ATTEMPT_RATE, Thresholds
 from edge.vision.embedding import MaskedHead, unit
 
-COHORT = 32  # other people reported beside the best
-SHORTLIST = 192  # templates scored exactly where a pattern has no index
+RUNNERS_UP = 32  # other people reported beside the best, where there is no cohort
+SHORTLIST = 192  # people scored exactly where a pattern has no index
 CATCH_UP_SECONDS = 0.2  # the most that a search spends on the maps of people added elsewhere
 _NEAR_TIE = 0.075
 _INT8_DOUBT = 0.005  # about five standard deviations of an INT8 score's error
-_LOOSEST_ATTEMPT_RATE = 1e-2
+_REMEMBERED = 4096
+
+Probes = dict[int, NDArray[np.float32]]  # unit vectors, by pattern
 
 
 @dataclass(slots=True)
 class _Candidate:
     score: float
     person_id: str
-    slot: int
-    enrolled_as: int
+    group: Group
     pattern: int
-    exact: bool = False
-    length: float = 0  # of the embedding, once the score is exact
+    embedding: NDArray[np.float32] | None = None  # once the score is exact
 
 
 class _VanishedError(Exception):
-    """A candidate left the gallery during the search."""
+    """A candidate's template left the gallery during the search."""
 
 
 class MaskedIndex:
@@ -50,10 +52,13 @@ class MaskedIndex:
         manifest = bundle.manifest
         self._gallery, self._calibration, device = gallery, manifest.calibration, backend.accelerator
         self._project = partial(head.project_by, device.head_product) if device else head.project
-        self._rarities = -np.array(manifest.calibration.log_rates)
+        self._loosest = Thresholds(manifest.calibration, LOOSEST_ATTEMPT_RATE)
+        self._cohort = Cohort(bundle, backend) if manifest.calibration.cohort else None
+        self._runners_up = NEAREST if self._cohort else RUNNERS_UP
         self._embeddings = StoredEmbeddings(gallery, head, math.prod(manifest.map_shape), manifest.embedding_size)
         self._catalogue = Catalogue(gallery, bundle, self._embeddings, backend)
         self._rare = RarePatterns(bundle, self._embeddings, backend)
+        self._nearness_of = lru_cache(_REMEMBERED)(self._enrolled_nearness)
         self._closed = False
         try:
             self.refresh()
@@ -62,8 +67,8 @@ class MaskedIndex:
             raise
 
     @property
-    def templates(self) -> int:
-        """As of the last search or refresh."""
+    def people(self) -> int:
+        """Those who have a template, as of the last search or refresh."""
         return len(self._catalogue)
 
     def refresh(self, seconds: float = math.inf, first: str | None = None) -> None:
@@ -73,102 +78,123 @@ class MaskedIndex:
         with self._gallery.database.aside():  # the caller's own transaction may yet be undone
             self._catalogue.refresh(seconds, first)
 
-    def search(self, probe_map: NDArray[np.float32], pattern: int, claimed: str | None = None) -> Neighbours:
-        """`pattern` is a calibrated one. With `claimed`, the best is that person's, however near the others are."""
+    def search(
+        self, probe_map: NDArray[np.float32], pattern: int, claimed: str | None = None, *, without: str | None = None
+    ) -> Neighbours:
+        """`pattern` is a calibrated one. With `claimed`, the best is that person, however near the others are.
+
+        The person `without` is left out, as when their own new photo is checked against everybody else.
+        """
         if pattern not in self._calibration.scores:
             raise ValueError(f"pattern {pattern} is not calibrated; widen it first")
-        self.refresh(CATCH_UP_SECONDS, claimed)
         while True:
+            self.refresh(CATCH_UP_SECONDS, claimed)
             try:
                 with self._gallery.database.aside():
-                    return self._search(np.asarray(probe_map, np.float32).ravel(), pattern, claimed)
+                    return self._search(np.asarray(probe_map, np.float32).ravel(), pattern, claimed, without)
             except _VanishedError:
-                continue  # it is out of the index now, so this ends
+                continue  # that template is out of the index now, so this ends
+
+    def compare(self, probe_map: NDArray[np.float32], enrolled_map: NDArray[np.float32], pattern: int) -> Neighbours:
+        """As a search of a gallery that holds only this one face."""
+        probe, enrolled = projected = np.array([self._project(one, pattern) for one in (probe_map, enrolled_map)])
+        lengths, near = np.linalg.norm(projected, axis=1).tolist(), None
+        if cohort := self._cohort:
+            sides = ((unit(probe), False), (unit(enrolled), True))
+            near = sum(nearness(cohort.highest(side, pattern, covered=covered)) for side, covered in sides) / 2
+        hit = Hit("", float(unit(probe) @ unit(enrolled)), pattern, lengths[0], lengths[1], near, pattern != CLEAR)
+        return Neighbours(hit, np.zeros(0, np.float32), 1)
 
     def close(self) -> None:
         self._closed = True
+        self._nearness_of.cache_clear()
         self._catalogue.close()
+        if self._cohort:
+            self._cohort.close()
 
-    def _search(self, probe_map: NDArray[np.float32], pattern: int, claimed: str | None) -> Neighbours:
-        nobody = Neighbours(None, np.zeros(0, np.float32), self.templates)
+    def _search(
+        self, probe_map: NDArray[np.float32], pattern: int, claimed: str | None, without: str | None
+    ) -> Neighbours:
+        nobody = Neighbours(None, np.zeros(0, np.float32), self.people)
         if not 0 < np.abs(probe_map).max() < np.inf:
             return nobody
-        shelves = self._catalogue.shelves
-        widened = {enrolled_as: self._calibration.widen(pattern | enrolled_as) for enrolled_as in shelves}
-        joint = {
-            enrolled_as: both for enrolled_as, both in widened.items() if both is not None and shelves[enrolled_as]
-        }
+        partitions = self._catalogue.partitions
+        widened = {enrolled: self._calibration.widen(pattern | enrolled) for enrolled in partitions}
+        joint = {enrolled: both for enrolled, both in widened.items() if both is not None and partitions[enrolled]}
         projected = {both: self._project(probe_map, both) for both in set(joint.values())}
         probes = {both: unit(probe) for both, probe in projected.items()}
         if not all(np.isfinite(probe).all() for probe in probes.values()):
             return nobody
 
-        found = [one for enrolled_as, both in joint.items() for one in self._candidates(enrolled_as, both, probes)]
+        nearest = (one for enrolled, both in joint.items() for one in self._candidates(enrolled, both, probes))
+        found = [one for one in nearest if one.person_id != without]
         if claimed is None:
             top = max((one.score for one in found), default=0.0)
             contenders = [one for one in found if one.score >= top - _INT8_DOUBT]
         else:
             places = [place for place in self._catalogue.places(claimed) if place[1] in joint]
-            contenders = [_Candidate(0.0, claimed, slot, enrolled, joint[enrolled]) for slot, enrolled in places]
+            contenders = [_Candidate(0.0, claimed, partitions[e].groups[slot], joint[e]) for slot, e in places]
         self._score_exactly(contenders, probes)
         best = max(contenders, key=lambda one: one.score, default=None)
 
         rivals = [one for one in found if one.person_id != (best.person_id if best else claimed)]
-        if best and best.score >= self._lowest_threshold(best.pattern, 1 if claimed else self.templates):
+        # No setting accepts less than this, so near ties below it are not worth reading maps for.
+        if best and best.score >= self._loosest.margin(best.pattern, 1 if claimed else self.people):
             self._score_exactly([one for one in rivals if one.score >= best.score - _NEAR_TIE], probes)
         by_person = {one.person_id: one.score for one in sorted(rivals, key=lambda one: one.score)}
-        others = np.array(sorted(by_person.values(), reverse=True)[:COHORT], np.float32)
-        if best is None:
-            return Neighbours(None, others, self.templates)
-        hit = Hit(best.person_id, best.score, best.pattern, float(np.linalg.norm(projected[best.pattern])), best.length)
-        return Neighbours(hit, others, self.templates)
+        others = np.array(sorted(by_person.values(), reverse=True)[: self._runners_up], np.float32)
+        return Neighbours(self._hit(best, projected[best.pattern], others) if best else None, others, self.people)
 
-    def _candidates(self, enrolled_as: int, pattern: int, probes: dict[int, NDArray[np.float32]]) -> list[_Candidate]:
-        shelves, probe = self._catalogue.shelves, probes[pattern]
-        shelf = shelves[enrolled_as]
-        if rows := shelf.standing.get(pattern) or self._rare.rows(shelves, shelf, pattern):
-            nearest = _nearest(shelf, shelf.scores([(rows, 1.0)], probe), COHORT + 1)
+    def _hit(self, best: _Candidate, probe: NDArray[np.float32], others: NDArray[np.float32]) -> Hit:
+        assert best.embedding is not None
+        lengths, pattern, near = (
+            (math.sqrt(probe @ probe), math.sqrt(best.embedding @ best.embedding)),
+            best.pattern,
+            None,
+        )
+        if self._cohort:
+            near_probe = nearness(self._cohort.highest(probe / lengths[0], pattern, covered=False), others)
+            near = (near_probe + self._nearness_of(best.person_id, best.group, pattern, self._catalogue.version)) / 2
+        return Hit(best.person_id, best.score, pattern, *lengths, near, covered_share(best.group, pattern))
+
+    def _enrolled_nearness(self, person_id: str, group: Group, pattern: int, version: int) -> float:
+        """To covered strangers and to the site's other people. It holds until the catalogue's `version` changes."""
+        assert self._cohort
+        [embedding] = unit(self._embeddings.recall([group], pattern))
+        highest = [self._cohort.highest(embedding, pattern, covered=True)]
+        for partition in self._catalogue.partitions.values():
+            if partition and partition.common:
+                rows = partition.common[closest(pattern, partition.common)]
+                slots, scores = partition.scores([(rows, 1.0)], embedding).highest(min(NEAREST + 1, len(partition)))
+                highest.append(scores[[partition.person_ids[slot] != person_id for slot in slots.tolist()]])
+        return nearness(*highest)
+
+    def _candidates(self, enrolled_as: int, pattern: int, probes: Probes) -> list[_Candidate]:
+        partitions, probe = self._catalogue.partitions, probes[pattern]
+        partition = partitions[enrolled_as]
+        if rows := partition.common.get(pattern) or self._rare.rows(partitions, partition, pattern):
+            scores, count = partition.scores([(rows, 1.0)], probe), self._runners_up + 2  # the best, and one left out
         else:
-            nearest = _nearest(shelf, self._rare.estimate(shelf, pattern, probe), SHORTLIST)
-        found = [_Candidate(score, shelf.person_ids[slot], slot, enrolled_as, pattern) for slot, score in nearest]
+            scores, count = self._rare.estimate(partition, pattern, probe), SHORTLIST
+        nearest = zip(*(part.tolist() for part in scores.highest(min(count, len(partition)))), strict=True)
+        found = [
+            _Candidate(score, partition.person_ids[slot], partition.groups[slot], pattern) for slot, score in nearest
+        ]
         if not rows:
             self._score_exactly(found, probes)
         return found
 
-    def _score_exactly(self, candidates: list[_Candidate], probes: dict[int, NDArray[np.float32]]) -> None:
+    def _score_exactly(self, candidates: list[_Candidate], probes: Probes) -> None:
         by_pattern = defaultdict(list)
         for one in candidates:
-            if not one.exact:
+            if one.embedding is None:
                 by_pattern[one.pattern].append(one)
-        for pattern, group in by_pattern.items():
-            template_ids = [self._catalogue.shelves[one.enrolled_as].template_ids[one.slot] for one in group]
-            embeddings = self._embeddings.recall(template_ids, pattern)
-            scores, lengths = unit(embeddings) @ probes[pattern], np.linalg.norm(embeddings, axis=1)
-            for one, score, length in zip(group, scores.tolist(), lengths.tolist(), strict=True):
+        for pattern, alike in by_pattern.items():
+            embeddings = self._embeddings.recall([one.group for one in alike], pattern)
+            for one, embedding, score in zip(
+                alike, embeddings, (unit(embeddings) @ probes[pattern]).tolist(), strict=True
+            ):
                 if math.isnan(score):
-                    self._catalogue.remove(one.person_id, one.slot, one.enrolled_as)
+                    self._catalogue.remove(one.person_id)
                     raise _VanishedError
-                one.score, one.exact, one.length = score, True, length
-
-    def _lowest_threshold(self, pattern: int, templates: int) -> float:
-        """No setting accepts a score below this, so near ties there are not worth reading maps for."""
-        rarity = -math.log10(min(_LOOSEST_ATTEMPT_RATE / templates, LOOSEST_PAIR_RATE))
-        return float(np.interp(rarity, self._rarities, self._calibration.scores[pattern]))
-
-
-def _nearest(shelf: Shelf, scores: Scores, size: int) -> list[tuple[int, float]]:
-    """Slots and scores: the `size` highest, then the highest of further people until the cohort is full."""
-    count = size
-    while True:
-        slots, values = scores.highest(min(count, len(shelf)))
-        nearest: list[tuple[int, float]] = []
-        people: set[str] = set()
-        for slot, score in zip(slots.tolist(), values.tolist(), strict=True):
-            if len(nearest) < size or shelf.person_ids[slot] not in people:
-                nearest.append((slot, score))
-                people.add(shelf.person_ids[slot])
-                if len(nearest) >= size and len(people) > COHORT:
-                    return nearest
-        if count >= len(shelf):
-            return nearest
-        count *= 4
+                one.score, one.embedding = score, embedding

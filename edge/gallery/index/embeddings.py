@@ -1,36 +1,53 @@
-"""Exact embeddings of stored templates."""
+"""Exact embeddings of people, from their stored maps."""
 
 from collections import OrderedDict
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
+from edge.gallery.index.means import Group, mean_embeddings
+from edge.gallery.records import TemplateEntry
 from edge.gallery.store import Gallery
-from edge.vision.embedding import MaskedHead, unit
+from edge.vision.embedding import MaskedHead
 
 _BATCH_BYTES = 8 << 20  # of float maps
 _REMEMBERED = 2048
 
 
 class StoredEmbeddings:
-    """A template that has left the gallery gives NaN, unless it is still remembered: see `forget`."""
+    """They are not normalised. A group that has lost a template gives NaN, unless it is remembered: see `forget`."""
 
     def __init__(self, gallery: Gallery, head: MaskedHead, map_elements: int, size: int) -> None:
         self._gallery, self._head, self._elements, self._size = gallery, head, map_elements, size
         self.batch = min(max(_BATCH_BYTES // (4 * map_elements), 1), 256)
         self._recent: OrderedDict[tuple[str, int], NDArray[np.float32]] = OrderedDict()
 
-    def read(self, template_ids: Sequence[str], pattern: int) -> NDArray[np.float32]:
-        """(templates, embedding size) unit vectors, from the maps on disk."""
-        return unit(self._project(template_ids, pattern))
+    def read(self, groups: Sequence[Group], pattern: int) -> NDArray[np.float32]:
+        """(groups, embedding size)."""
+        return mean_embeddings(groups, pattern, partial(self._project, pattern))
 
-    def _project(self, template_ids: Sequence[str], pattern: int) -> NDArray[np.float32]:
-        embeddings = np.full((len(template_ids), self._size), np.nan, np.float32)
-        for start in range(0, len(template_ids), self.batch):
-            wanted = template_ids[start : start + self.batch]
-            found = self._gallery.templates(filter(None, wanted))
-            if not found:
+    def recall(self, groups: Sequence[Group], pattern: int) -> NDArray[np.float32]:
+        """Like `read`. A visit asks for the same few again, so they are remembered."""
+        recent, keys = self._recent, [(group[0].id, pattern) for group in groups]
+        if missing := {key: group for key, group in zip(keys, groups, strict=True) if key not in recent}:
+            recent.update(zip(missing, map(np.copy, self.read(list(missing.values()), pattern)), strict=True))
+        for key in keys:
+            recent.move_to_end(key)
+        embeddings = np.array([recent[key] for key in keys])
+        while len(recent) > _REMEMBERED:
+            recent.popitem(last=False)
+        return embeddings
+
+    def forget(self) -> None:
+        self._recent.clear()
+
+    def _project(self, pattern: int, entries: Sequence[TemplateEntry]) -> NDArray[np.float32]:
+        embeddings = np.full((len(entries), self._size), np.nan, np.float32)
+        for start in range(0, len(entries), self.batch):
+            wanted = [entry.id for entry in entries[start : start + self.batch]]
+            if not (found := self._gallery.templates(wanted)):
                 continue
             maps = np.empty((len(found), self._elements), np.float32)
             for row, template in zip(maps, found.values(), strict=True):
@@ -38,19 +55,3 @@ class StoredEmbeddings:
             places = [start + at for at, template_id in enumerate(wanted) if template_id in found]
             embeddings[places] = self._head.project(maps, pattern)
         return embeddings
-
-    def recall(self, template_ids: Sequence[str], pattern: int) -> NDArray[np.float32]:
-        """(templates, embedding size), not normalised. A visit asks for the same few again, so they are remembered."""
-        recent = self._recent
-        if missing := [name for name in template_ids if (name, pattern) not in recent]:
-            for name, embedding in zip(missing, self._project(missing, pattern), strict=True):
-                recent[name, pattern] = embedding.copy()
-        for name in template_ids:
-            recent.move_to_end((name, pattern))
-        embeddings = np.array([recent[name, pattern] for name in template_ids])
-        while len(recent) > _REMEMBERED:
-            recent.popitem(last=False)
-        return embeddings
-
-    def forget(self) -> None:
-        self._recent.clear()

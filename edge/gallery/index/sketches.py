@@ -17,7 +17,7 @@ from edge.gallery.records import Template
 from edge.gallery.store import Gallery
 from edge.vision.embedding import unit
 
-FORMAT = 1  # a record of `shelf.row_type` for each of the template's standing patterns
+FORMAT = 1  # a record of `partition.row_type` for each of the template's `sketch_patterns`
 _WAITING_BATCHES = 64
 
 log = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ def sketch_space(bundle: Bundle) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
 
-def standing_patterns(calibration: Calibration, enrolled_as: int) -> list[int]:
+def sketch_patterns(calibration: Calibration, enrolled_as: int) -> list[int]:
     """The masks of a sketch's rows, in order: each common one, joined with the one that the face was enrolled with."""
     widened = (calibration.widen(common) for common in COMMON_PATTERNS)
     joint = {calibration.widen(probe | enrolled_as) for probe in widened if probe is not None}

@@ -11,6 +11,7 @@ import click
 from edge.cli.options import (
     EXISTING_FILE,
     EXISTING_FOLDER,
+    FILE,
     announce_backend,
     backend_option,
     bundle_option,
@@ -42,6 +43,8 @@ PROTOCOLS = list(dict.fromkeys(name for names in METHODS.values() for name in na
 @click.option("--enrolled", type=click.IntRange(1), multiple=True, help="A gallery size to try; may repeat [100].")
 @click.option("--strangers", type=EXISTING_FOLDER, multiple=True, help="More impostors, in a folder for each group.")
 @click.option("--distractors", type=EXISTING_FOLDER, help="Folders of other people, a photo each, to fill galleries.")
+@click.option("--photos", type=click.IntRange(1, 10), default=1, help="How many to enrol of each person [1].")
+@click.option("--failures", type=FILE, help="Write each wrong decision to this CSV file.")
 @click.option("--aligner", type=EXISTING_FILE, help="Align with a file from `fit landmarks`.")
 @click.option("--occlusion", type=EXISTING_FILE, help="Find covered blocks with a file from `fit occlusion`.")
 @click.option("--method", type=click.Choice(list(METHODS)), help="Run a companion's experiment [the first that fits].")
@@ -60,6 +63,8 @@ def evaluate(
     enrolled: tuple[int, ...],
     strangers: tuple[Path, ...],
     distractors: Path | None,
+    photos: int,
+    failures: Path | None,
     aligner: Path | None,
     occlusion: Path | None,
     method: str | None,
@@ -82,8 +87,8 @@ def evaluate(
         raise click.UsageError(f"{method} is measured on {', '.join(METHODS[method])}")
     if method == "main" and (model or calibrate_on or sweep):
         raise click.UsageError("--model, --calibrate-on and --sweep are for a companion; name it with --method")
-    if method != "main" and (enrolled or strangers or distractors):
-        raise click.UsageError("--enrolled, --strangers and --distractors are for the main path")
+    if method != "main" and (enrolled or strangers or distractors or failures or photos > 1):
+        raise click.UsageError("--enrolled, --strangers, --distractors, --photos and --failures are for the main path")
     opened = chosen_bundle(bundle)
     with closing(open_backend(opened, backend, precision=precision)) as runtime:
         announce_backend(runtime.description)
@@ -94,7 +99,7 @@ def evaluate(
         else:
             subjects = Subjects(Analyzer(opened, runtime))
         if method == "main":
-            _main_path(subjects, protocol, folder, enrolled, strangers, distractors, as_json)
+            _main_path(subjects, protocol, folder, enrolled, strangers, distractors, photos, failures, as_json)
             return
         from facelatch_lab.cli.fit import read_faces
         from facelatch_lab.evaluation.methods.common import Trial
@@ -117,18 +122,24 @@ def _main_path(
     enrolled: tuple[int, ...],
     strangers: tuple[Path, ...],
     distractors: Path | None,
+    photos: int,
+    failures: Path | None,
     as_json: bool,
 ) -> None:
-    from export.evaluation.datasets import READERS, photos_by_folder
+    from edge.spreadsheet import csv_lines
+    from export.evaluation.datasets import READERS, photos_by_folder, with_references
+    from facelatch_lab.evaluation.door import Failure
     from facelatch_lab.evaluation.protocols import at_the_door, matching, read_strangers
 
     dataset = READERS[protocol](folder)
     fillers = [path for paths in photos_by_folder(distractors).values() for path in paths] if distractors else []
     people = len({photo.person for photo in dataset.references}) + len(fillers)
     impostors = [attempt for root in strangers for attempt in read_strangers(subjects, root)]
-    figures = list(matching(subjects, dataset))
+    figures, wrong, dataset = list(matching(subjects, dataset)), list[Failure](), with_references(dataset, photos)
     for size in enrolled or [min(people, DEFAULT_GALLERY)]:
-        figures += at_the_door(subjects, dataset, size, impostors, fillers)
+        figures += at_the_door(subjects, dataset, size, impostors, fillers, photos=photos, failures=wrong)
+    if failures:
+        failures.write_text("".join(csv_lines(Failure._fields, wrong)), "utf-8", "replace", newline="")
     if as_json:
         for figure in figures:
             print_json(figure.to_json())

@@ -2,15 +2,17 @@
 
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal, NamedTuple
 
+from edge.bundle.patterns import describe
 from edge.gallery.index import MaskedIndex
 from edge.gallery.records import Person, Template
 from edge.gallery.store import Gallery
-from edge.gallery.thresholds import Thresholds
+from edge.gallery.thresholds import Thresholds, Verdict
 from edge.vision.analyzer import Analyzer
 from export.evaluation.metrics import Rate
 from export.evaluation.subjects import Subject
@@ -21,6 +23,20 @@ class Attempt:
     condition: str
     person: str | None  # None for somebody who is in no gallery
     subject: Subject | None
+    photo: Path | None = None
+
+
+class Failure(NamedTuple):
+    error: Literal["false reject", "false accept"]
+    condition: str
+    enrolled: int
+    photo: str
+    person: str | None
+    reason: str  # a verdict's, or "no_face" or "enrolment_refused"
+    nearest: str | None
+    score: float | None
+    threshold: float | None
+    covered: str
 
 
 @dataclass
@@ -29,6 +45,7 @@ class Tally:
 
     admitted: dict[str, list[bool]] = field(default_factory=lambda: defaultdict(list))
     intruded: dict[str, list[bool]] = field(default_factory=lambda: defaultdict(list))
+    failures: list[Failure] = field(default_factory=list)
 
     def rates(self) -> Iterator[tuple[str, str, Rate]]:
         for measure, outcomes in (("right people accepted", self.admitted), ("strangers accepted", self.intruded)):
@@ -36,25 +53,45 @@ class Tally:
 
 
 def try_gallery(
-    analyzer: Analyzer, enrolled: Mapping[str, Template | None], attempts: Sequence[Attempt], tally: Tally
+    analyzer: Analyzer, enrolled: Mapping[str, Sequence[Template]], attempts: Sequence[Attempt], tally: Tally
 ) -> None:
+    """Somebody whose photos were all refused is enrolled with no template."""
     calibration = analyzer.bundle.manifest.calibration
     thresholds = Thresholds(calibration)
     with _index_of(analyzer, enrolled) as (index, names):
         for attempt in attempts:
-            accepted_as, subject = None, attempt.subject
+            verdict, subject, is_member = Verdict("uncover"), attempt.subject, attempt.person in enrolled
             if subject and (pattern := calibration.widen(subject.pattern)) is not None:
                 verdict = thresholds.judge(index.search(subject.map, pattern))
-                accepted_as = names[verdict.person_id] if verdict.matched else None
-            if attempt.person in enrolled:
-                tally.admitted[attempt.condition].append(accepted_as == attempt.person)
+            nearest = names.get(verdict.person_id)
+            is_right = verdict.matched and nearest == attempt.person
+            if is_member:
+                tally.admitted[attempt.condition].append(is_right)
             elif subject:  # a stranger who was never seen has not tested the threshold
-                tally.intruded[attempt.condition].append(accepted_as is not None)
+                tally.intruded[attempt.condition].append(verdict.matched)
+            if not is_right and (is_member or verdict.matched):
+                tally.failures.append(_failure(attempt, verdict, nearest, enrolled))
+
+
+def _failure(attempt: Attempt, verdict: Verdict, nearest: str | None, enrolled: Mapping[str, Sized]) -> Failure:
+    reason = verdict.reason if attempt.subject else "no_face"
+    return Failure(
+        error="false accept" if verdict.matched else "false reject",
+        condition=attempt.condition,
+        enrolled=len(enrolled),
+        photo=str(attempt.photo or ""),
+        person=attempt.person,
+        reason=reason if verdict.matched or enrolled[str(attempt.person)] else "enrolment_refused",
+        nearest=nearest,
+        score=verdict.score,
+        threshold=verdict.threshold,
+        covered=describe(attempt.subject.pattern) if attempt.subject else "",
+    )
 
 
 @contextmanager
 def _index_of(
-    analyzer: Analyzer, enrolled: Mapping[str, Template | None]
+    analyzer: Analyzer, enrolled: Mapping[str, Sequence[Template]]
 ) -> Iterator[tuple[MaskedIndex, dict[str | None, str]]]:
     space, names = analyzer.bundle.manifest.feature_space, dict[str | None, str]()
     with (
@@ -62,8 +99,7 @@ def _index_of(
         Gallery.open_or_create(Path(folder, "gallery"), space, key_file=Path(folder, "key")) as gallery,
     ):
         with gallery.transaction():
-            for name, template in enrolled.items():
-                if template:
-                    names[gallery.add_person(Person(name=str(len(names))), [template]).id] = name
+            for name, templates in enrolled.items():
+                names[gallery.add_person(Person(name=str(len(names))), templates).id] = name
         with closing(MaskedIndex(gallery, analyzer.bundle, analyzer.head, analyzer.backend)) as index:
             yield index, names

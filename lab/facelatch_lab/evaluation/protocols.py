@@ -2,6 +2,7 @@
 
 import math
 import random
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +12,7 @@ import numpy as np
 from export.evaluation.datasets import Dataset, DatasetError, Labelled, photos_by_folder
 from export.evaluation.metrics import Rate, cross_validated_accuracy, rank_one, true_accepts
 from export.evaluation.subjects import Subjects
-from facelatch_lab.evaluation.door import Attempt, Tally, try_gallery
+from facelatch_lab.evaluation.door import Attempt, Failure, Tally, try_gallery
 
 FALSE_ACCEPT_RATES = (1e-3, 1e-5)
 FEWEST_FALSE_ACCEPTS = 3  # a rate that allows fewer than this cannot be told from none
@@ -50,40 +51,57 @@ def matching(subjects: Subjects, dataset: Dataset) -> Iterator[Figure]:
 
 
 def at_the_door(
-    subjects: Subjects, dataset: Dataset, size: int, others: Sequence[Attempt] = (), distractors: Sequence[Path] = ()
+    subjects: Subjects,
+    dataset: Dataset,
+    size: int,
+    others: Sequence[Attempt] = (),
+    distractors: Sequence[Path] = (),
+    *,
+    photos: int = 1,
+    failures: list[Failure] | None = None,
 ) -> Iterator[Figure]:
     """Deal the people into galleries of `size`, filled up with distractors. Those left out are strangers to each.
 
-    `others` are attempts beyond the set's own probes.
+    `others` are attempts beyond the set's own probes. Each person enrols up to `photos` of their references, and only
+    those who have that many are tried. `failures` is added to.
     """
-    firsts = list({photo.person: photo for photo in reversed(dataset.references)}.values())
-    probed = {photo.person for photos in dataset.probes.values() for photo in photos}
-    random.Random(0).shuffle(firsts)
-    firsts.sort(key=lambda photo: photo.person not in probed)
-    extras = random.Random(0).sample(list(distractors), min(max(size - len(firsts), 0), len(distractors)))
-    firsts += [Labelled(str(path), path) for path in extras]
-    if len(firsts) < size:
-        raise DatasetError(f"there are only {len(firsts):,} people to enrol; name more with --distractors")
+    albums = defaultdict(list)
+    for photo in dataset.references:
+        albums[photo.person].append(photo.path)
+    people, probed = list(reversed(albums)), {photo.person for part in dataset.probes.values() for photo in part}
+    random.Random(0).shuffle(people)
+    people.sort(key=lambda person: person not in probed)
+    for path in random.Random(0).sample(list(distractors), min(max(size - len(people), 0), len(distractors))):
+        people.append(str(path))
+        albums[str(path)].append(path)
+    if len(people) < size:
+        raise DatasetError(f"there are only {len(people):,} people to enrol; name more with --distractors")
     attempts = [
-        Attempt(condition, photo.person, subject)
-        for condition, photos in dataset.probes.items()
-        for photo, subject in zip(photos, subjects.probes(_paths(photos)), strict=True)
+        Attempt(condition, photo.person, subject, photo.path)
+        for condition, part in dataset.probes.items()
+        for photo, subject in zip(part, subjects.probes(_paths(part)), strict=True)
+        if photos == 1 or len(albums.get(photo.person, ())) >= photos
     ]
-    galleries, tally = min(len(firsts) // size, MAX_GALLERIES), Tally()
+    if not attempts:
+        raise DatasetError(f"nobody has {photos} photos to enrol and another to try")
+    galleries, tally = min(len(people) // size, MAX_GALLERIES), Tally(failures=[] if failures is None else failures)
     stride = math.ceil(galleries / GALLERIES_A_STRANGER_TRIES)
     for number in range(galleries):
-        photos = firsts[number * size : (number + 1) * size]
-        enrolled = dict(zip((photo.person for photo in photos), subjects.templates(_paths(photos)), strict=True))
+        members = people[number * size : (number + 1) * size]
+        subjects.templates([path for person in members for path in albums[person][:photos]])  # under one progress bar
+        enrolled = {person: list(filter(None, subjects.templates(albums[person][:photos]))) for person in members}
         outsiders = [attempt for attempt in (*attempts, *others) if attempt.person not in enrolled]
         insiders = [attempt for attempt in (*attempts, *others) if attempt.person in enrolled]
         try_gallery(subjects.analyzer, enrolled, insiders + outsiders[number % stride :: stride], tally)
-    yield from (Figure(condition, f"{measure}, {size:,} enrolled", rate) for measure, condition, rate in tally.rates())
+    gallery = f"{size:,} enrolled" + (f" from {photos} photos" if photos > 1 else "")
+    yield from (Figure(condition, f"{measure}, {gallery}", rate) for measure, condition, rate in tally.rates())
 
 
 def read_strangers(subjects: Subjects, root: Path) -> list[Attempt]:
     """Each folder is reported as a group of its own."""
     groups = photos_by_folder(root).items()
-    return [Attempt(group, None, subject) for group, paths in groups for subject in subjects.probes(paths)]
+    seen = ((group, *pair) for group, paths in groups for pair in zip(subjects.probes(paths), paths, strict=True))
+    return [Attempt(group, None, subject, path) for group, subject, path in seen]
 
 
 def _findings(subjects: Subjects, condition: str, paths: list[Path]) -> Iterator[Figure]:

@@ -101,7 +101,7 @@ def test_masks_of_another_trunk_are_refused(copy, bundle):
 @pytest.mark.parametrize(
     ("edit", "cause"),
     [
-        (lambda manifest: manifest.update(format=2), "format 2"),
+        (lambda manifest: manifest.update(format=3), "format 3"),
         (lambda manifest: manifest["stages"].pop("occlusion"), "no occlusion stage"),
         (lambda manifest: manifest["calibration"]["scores"]["0"].reverse(), "rising"),
         (lambda manifest: manifest["files"].update({"../key": {"size": 1, "sha256": ""}}), "damaged"),

@@ -13,16 +13,17 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from edge.backends import open_backend
-from edge.bundle import HEAD_FILE, MANIFEST_FILE, Bundle, encode_head, write_bundle
+from edge.bundle import HEAD_FILE, MANIFEST_FILE, Bundle, encode_array, write_bundle
 from edge.bundle.patterns import CLEAR, COMMON_PATTERNS, EYES, MOUTH, NOSE
 from edge.errors import GalleryError
 from edge.gallery import index as index_module
 from edge.gallery.backup import back_up, restore
-from edge.gallery.index import COHORT, MaskedIndex, rare
+from edge.gallery.index import MaskedIndex, rare
+from edge.gallery.index.cohort import NEAREST
 from edge.gallery.index.sketches import JointHead
 from edge.gallery.records import Person, Template
 from edge.gallery.store import Gallery
-from edge.vision.embedding import MaskedHead
+from edge.vision.embedding import MaskedHead, unit
 
 ONE_EYE = 0b1
 RARE = (ONE_EYE, EYES | NOSE, EYES | MOUTH)
@@ -38,7 +39,9 @@ def bundle(tmp_path_factory):
     calibration = msgspec.structs.replace(
         calibration,
         scores=dict.fromkeys(PATTERNS, calibration.scores[CLEAR]),
-        weak_below=dict.fromkeys(PATTERNS, calibration.weak_below[CLEAR]),
+        cohort=msgspec.structs.replace(
+            calibration.cohort, scores=dict.fromkeys(PATTERNS, calibration.cohort.scores[0])
+        ),
     )
     (folder / MANIFEST_FILE).write_bytes(msgspec.structs.replace(starter.manifest, calibration=calibration).to_bytes())
     return Bundle(folder)
@@ -78,26 +81,28 @@ class Site:
         return closing(MaskedIndex(self.gallery, bundle, MaskedHead.of(bundle), open_backend(bundle, "cpu")))
 
     def brute_force(self, probe, pattern):
-        """(score, person, pattern) of each person's best template, falling."""
+        """(score, person, pattern) of each person's best mean, falling."""
         ranking = []
         for person_id, templates in self.people.items():
-            joint = [(one, self.bundle.manifest.calibration.widen(pattern | one.pattern)) for one in templates]
-            scores = [
-                (float(self.head.embed(one.map, both) @ self.head.embed(probe, both)), person_id, both)
-                for one, both in joint
-                if both is not None
-            ]
+            worn, scores = {one.pattern for one in templates}, []
+            for barest in (one for one in worn if not any(other != one and other | one == one for other in worn)):
+                if (both := self.bundle.manifest.calibration.widen(pattern | barest)) is not None:
+                    counted = [
+                        one for one in templates if one.pattern | both == both and one.pattern & barest == barest
+                    ]
+                    mean = unit(sum(self.head.embed(one.map, both) for one in counted))
+                    scores.append((float(mean @ self.head.embed(probe, both)), person_id, both))
             ranking += sorted(scores)[-1:]
         return sorted(ranking, reverse=True)
 
     def check(self, index, probe, pattern):
         found, expected = index.search(probe, pattern), self.brute_force(probe, pattern)
-        assert found.templates == sum(map(len, self.people.values()))
+        assert found.people == sum(map(bool, self.people.values()))
         if not expected:
             assert found.best is None
             return
         assert (found.best.score, found.best.person_id, found.best.pattern) == pytest.approx(expected[0], abs=1e-5)
-        np.testing.assert_allclose(found.others, [score for score, _, _ in expected[1 : COHORT + 1]], atol=0.006)
+        np.testing.assert_allclose(found.others, [score for score, _, _ in expected[1 : NEAREST + 1]], atol=0.006)
 
 
 @pytest.fixture
@@ -175,11 +180,11 @@ def test_further_indexes_stay_within_their_room(site, monkeypatch):
         held = []
         for pattern in (RARE[0], *[RARE[1]] * 4):
             site.check(index, site.face(), pattern)
-            held.append(list(index._catalogue.shelves[CLEAR].extra))
+            held.append(list(index._catalogue.partitions[CLEAR].rare))
         assert held == [[RARE[0]]] * 3 + [[RARE[1]]] * 2
         site.fill(20)
         site.check(index, site.face(), RARE[1])
-        assert not index._catalogue.shelves[CLEAR].extra
+        assert not index._catalogue.partitions[CLEAR].rare
 
 
 def test_a_near_tie_is_scored_exactly(site):
@@ -191,12 +196,56 @@ def test_a_near_tie_is_scored_exactly(site):
         assert index.search(face, CLEAR).others[0] == pytest.approx(site.brute_force(face, CLEAR)[1][0], abs=1e-6)
 
 
-def test_one_person_with_many_templates_does_not_crowd_out_the_cohort(site):
+def test_more_photos_bring_a_person_nearer_and_count_as_one(site):
     site.fill(40)
     face = site.face()
-    site.enrol(*(site.face(face) for _ in range(100)))
+    person = site.enrol(site.face(face))
     with site.index() as index:
-        site.check(index, face, MOUTH)
+        alone = index.search(probe := site.face(face), MOUTH)
+        site.people[person] += (more := [Template.from_map(site.face(face)) for _ in range(30)])
+        site.gallery.add_templates(person, more)
+        together = index.search(probe, MOUTH)
+        site.check(index, probe, MOUTH)
+    assert together.best.score > alone.best.score + 0.1
+    assert together.people == alone.people == 41
+
+
+def test_learned_looks_help_under_their_own_cover_and_cannot_lead(site):
+    person, stranger = site.enrol(face := site.face()), site.face()
+    with site.index() as index:
+        for _ in range(4):
+            site.gallery.add_look(person, Template.from_map(stranger, pattern=MOUTH))
+        bare, covered, own = index.search(stranger, CLEAR), index.search(stranger, MOUTH), index.search(face, MOUTH)
+    with site.index() as restarted:
+        assert restarted.search(stranger, MOUTH).best == covered.best
+    assert (bare.best.covered_share, covered.best.covered_share) == pytest.approx((0, 1 / 3))
+    assert bare.best.score < 0.2 < covered.best.score < 0.55 and own.best.score > 0.85
+
+
+def test_nearness_is_to_the_cohort_and_the_site_on_both_sides(site):
+    room = site.face()
+    person, *others = [site.enrol(site.face(room, 1.5)) for _ in range(30)]
+    probe, pattern = site.face(site.people[person][0].map, 0.5), NOSE | MOUTH
+    bare, covered = unit(site.bundle.read_cohort()[COMMON_PATTERNS.index(pattern)].astype(np.float32))
+    own, *rest = (site.head.embed(site.people[one][0].map, pattern) for one in (person, *others))
+
+    def expected(rest):
+        sides = ((site.head.embed(probe, pattern), bare), (own, covered))
+        return np.mean([np.sort(np.vstack([cohort, *rest]) @ face)[-NEAREST:].mean() for face, cohort in sides])
+
+    with site.index() as index:
+        assert index.search(probe, pattern).best.nearness == pytest.approx(expected(rest), abs=0.003)
+        for other in others:
+            site.erase(other)
+        assert index.search(probe, pattern).best.nearness == pytest.approx(expected([]), abs=0.003)
+    assert expected(rest) > expected([]) + 0.05
+
+
+def test_a_person_can_be_left_out(site):
+    person, *_ = site.fill(20)
+    probe = site.photo_of(person)
+    with site.index() as index:
+        assert index.search(probe, CLEAR, without=person).best.person_id == site.brute_force(probe, CLEAR)[1][1]
 
 
 def test_a_claim_is_scored_even_when_somebody_else_is_nearer(site):
@@ -298,9 +347,9 @@ def test_a_bulk_import_is_taken_in_by_slices_after_the_removals(site, monkeypatc
         assert index.search(probe, CLEAR).best.person_id != leaver
         assert index.search(site.photo_of(people[-1]), CLEAR).best.person_id == people[-1]
         assert index.search(site.photo_of(people[0]), CLEAR, people[0]).best.score > 0.8
-        assert index.templates < 800
+        assert index.people < 800
         index.refresh()
-        assert index.templates == 800
+        assert index.people == 800
 
 
 def test_a_second_start_reads_no_maps_unless_the_head_changed(site, maps_read, tmp_path):
@@ -311,7 +360,7 @@ def test_a_second_start_reads_no_maps_unless_the_head_changed(site, maps_read, t
         assert len(maps_read) == 20
         site.check(index, site.face(), MOUTH)
     folder = shutil.copytree(site.bundle.folder, tmp_path / "other")
-    other = write_bundle(folder, site.bundle.manifest, {HEAD_FILE: encode_head(site.bundle.head[:, ::-1])})
+    other = write_bundle(folder, site.bundle.manifest, {HEAD_FILE: encode_array(site.bundle.head[:, ::-1])})
     with site.index(other) as index:
         site.check(index, site.face(), MOUTH)
 

@@ -1,5 +1,6 @@
 import math
 
+import msgspec
 import numpy as np
 import pytest
 from hypothesis import given
@@ -13,51 +14,57 @@ from edge.gallery.thresholds import Thresholds
 
 CALIBRATION = Bundle().manifest.calibration
 THRESHOLDS = Thresholds(CALIBRATION)
-STRONG = 1e9
+FORMAT_1 = Thresholds(
+    msgspec.structs.replace(CALIBRATION, cohort=None, weak_below=dict.fromkeys(CALIBRATION.scores, 10))
+)
 patterns = st.sampled_from(sorted(CALIBRATION.scores))
-sizes = st.integers(1, 200_000)
 
 
-def judge(score, others=(), *, pattern=CLEAR, templates=100, length=STRONG, **options):
-    hit = Hit("somebody", score, pattern, length, STRONG)
-    return THRESHOLDS.judge(Neighbours(hit, np.array(others, np.float32), templates), **options)
+def judge(score, others=(), *, pattern=CLEAR, people=100, nearness=0.2, length=10, by=THRESHOLDS, **options):
+    hit = Hit("somebody", score, pattern, length, 10, nearness if by is THRESHOLDS else None)
+    return by.judge(Neighbours(hit, np.array(others, np.float32), people), **options)
 
 
-@given(patterns, patterns, sizes)
-def test_covering_more_never_lowers_the_bar(first, second, templates):
-    if (both := first | second) in CALIBRATION.scores:
-        assert THRESHOLDS.calibrated(both, templates) >= THRESHOLDS.calibrated(first, templates)
-    assert THRESHOLDS.calibrated(first, templates) >= THRESHOLDS.calibrated(CLEAR, templates)
+@given(patterns, st.integers(1, 200_000))
+def test_a_cover_never_lowers_the_bar(pattern, people):
+    assert THRESHOLDS.calibrated(pattern, people) >= THRESHOLDS.calibrated(CLEAR, people)
+    assert THRESHOLDS.margin(pattern, people) >= THRESHOLDS.margin(CLEAR, people)
 
 
-@given(patterns, st.integers(100, 10_000))
-def test_templates_and_attempts_share_one_budget(pattern, templates):
-    assert THRESHOLDS.calibrated(pattern, templates * 3) > THRESHOLDS.calibrated(pattern, templates)
-    assert THRESHOLDS.calibrated(pattern, templates, 3) == pytest.approx(THRESHOLDS.calibrated(pattern, templates * 3))
+@given(patterns, st.integers(200, 10_000))
+def test_more_people_or_more_attempts_raise_the_margin(pattern, people):
+    assert (
+        THRESHOLDS.margin(pattern, people, 3)
+        > THRESHOLDS.margin(pattern, people * 3)
+        > THRESHOLDS.margin(pattern, people)
+    )
 
 
-def test_no_gallery_is_so_small_that_a_pair_gets_more_than_one_in_100_000():
-    at_the_limit = CALIBRATION.scores[CLEAR][CALIBRATION.log_rates.index(-5)]
-    assert Thresholds(CALIBRATION, 1e-2).calibrated(CLEAR, 1) == pytest.approx(at_the_limit)
+def test_a_face_that_lies_near_everybody_pays_for_it_alone():
+    score = judge(0).threshold + 0.02
+    assert judge(score).matched
+    assert judge(score, nearness=0.3).reason == "unknown"
 
 
-@given(patterns, sizes, st.lists(st.floats(-1, 1), max_size=32), st.floats(1e-3, 1e4))
-def test_neither_the_gallery_nor_the_face_lowers_the_calibrated_threshold(pattern, templates, others, length):
-    verdict = judge(0.5, sorted(others, reverse=True), pattern=pattern, templates=templates, length=length)
-    assert verdict.threshold >= THRESHOLDS.calibrated(pattern, templates)
+def test_a_site_too_small_to_speak_for_itself_gets_a_margin():
+    assert judge(0, people=1).threshold > judge(0, people=8).threshold > judge(0, people=30).threshold
 
 
-def test_a_gallery_of_lookalikes_raises_the_threshold():
-    score = THRESHOLDS.calibrated(CLEAR, 100) + 0.02
-    assert judge(score, np.linspace(0.1, 0, 32)).matched
-    assert judge(score, np.linspace(0.3, 0.2, 32)).reason == "unknown"
+def test_the_starter_supports_ten_thousand_at_a_door_and_a_stricter_rate_fewer():
+    assert THRESHOLDS.largest_gallery(attempts=2) == 10_000
+    assert 0 < Thresholds(CALIBRATION, 1e-5).largest_gallery(attempts=2) < 100
 
 
-def test_a_weak_face_needs_a_higher_score():
-    pattern = NOSE | MOUTH
-    score, weak_below = THRESHOLDS.calibrated(pattern, 100) + 0.02, CALIBRATION.weak_below[pattern]
-    assert judge(score, pattern=pattern, length=weak_below).matched
-    assert judge(score, pattern=pattern, length=0.7 * weak_below).reason == "unknown"
+def test_in_format_1_a_gallery_of_lookalikes_raises_the_threshold():
+    score = FORMAT_1.calibrated(CLEAR, 100) + 0.02
+    assert judge(score, np.linspace(0.1, 0, 32), by=FORMAT_1).matched
+    assert judge(score, np.linspace(0.3, 0.2, 32), by=FORMAT_1).reason == "unknown"
+
+
+def test_in_format_1_a_weak_face_needs_a_higher_score():
+    score = FORMAT_1.calibrated(pattern := NOSE | MOUTH, 100) + 0.02
+    assert judge(score, pattern=pattern, by=FORMAT_1).matched
+    assert judge(score, pattern=pattern, length=7, by=FORMAT_1).reason == "unknown"
 
 
 def test_a_near_tie_is_refused():
@@ -70,10 +77,10 @@ def test_a_claim_is_refused_when_somebody_else_is_nearer():
 
 
 @pytest.mark.parametrize(
-    "case", [{"score": math.nan}, {"score": 0.9, "others": [math.nan]}, {"score": 0.9, "length": math.nan}]
+    "case", [{"score": math.nan}, {"others": [math.nan]}, {"nearness": math.nan}, {"length": math.nan, "by": FORMAT_1}]
 )
 def test_a_nan_never_matches(case):
-    assert not judge(**case).matched
+    assert not judge(**{"score": 0.9} | case).matched
 
 
 @pytest.mark.parametrize("rate", [0, 0.5, math.nan])

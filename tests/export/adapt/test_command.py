@@ -68,7 +68,7 @@ def test_one_command_gives_a_bundle_and_a_report_without_pytorch(given, tmp_path
 
 
 def test_too_few_people_or_no_test_sets_are_refused_and_nothing_is_written(given, tmp_path):
-    (folder, networks), out = given, ["--out", tmp_path / "bundle"]
+    (folder, networks), out = given, ["--strangers", given[0] / "strangers", "--out", tmp_path / "bundle"]
     few = export("adapt", *networks, "--faces", folder / "strangers", *out)
     assert (few.exit_code, "needs bare faces of 150 people" in few.output) == (2, True)
     empty = export("adapt", *networks, "--faces", folder / "faces", "--tests", folder / "faces", *out)

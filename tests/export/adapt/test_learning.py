@@ -14,8 +14,9 @@ from export.adapt.refitting import refitted_heads
 from export.adapt.splits import Budget, split_people
 from export.adapt.statistics import least_moved, median_change
 from export.adapt.trials import UNCOVER, Bank, Trial
-from export.assembly import Parts, analyzer_of, draft
+from export.assembly import Parts, draft
 from export.dictionary import binarise
+from export.draft import analyzer_of
 from export.errors import ExportError
 from export.evaluation.metrics import MISSED
 from export.faces import FaceSet
@@ -36,7 +37,7 @@ def trunk(make_trunk, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def squares(trunk, tmp_path_factory):
-    return analyzer_of(draft(Parts("squares", trunk, np.ones((9, 294), bool)), tmp_path_factory.mktemp("draft")))
+    return analyzer_of(draft(Parts("squares", trunk, np.ones((9, 294), bool))))
 
 
 @pytest.fixture(scope="module")
@@ -165,7 +166,6 @@ def test_no_person_is_in_two_splits(photos_each, seed):
     splits = split_people(faces, Budget(), np.random.default_rng(seed))
     sets = [set(part.people) for part in (splits.training, splits.validation, splits.report)]
     assert min(map(len, sets)) >= 20
-    assert len(set(split_people(faces, Budget().times(0.1), np.random.default_rng(seed)).calibration.people)) >= 150
     assert len(set.union(*sets)) == sum(map(len, sets))
 
 

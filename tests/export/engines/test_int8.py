@@ -11,7 +11,7 @@ from edge.errors import FacelatchError
 from edge.samples import portraits
 from edge.vision.analyzer import Analyzer
 from export.engines.graph import specialise
-from export.engines.int8 import QdqBackend, QdqRunner, add_ranges
+from export.engines.int8 import QdqBackend, QdqRunner, int8_ranges
 from export.graphs import symmetric
 from export.graphs.surgery import weights_of
 from export.graphs.symmetric import measure_ranges
@@ -109,9 +109,9 @@ def test_evening_out_the_channels_keeps_the_function_and_cuts_the_error(monkeypa
 
 def test_a_stage_that_suffers_in_int8_gets_no_ranges(tmp_path):
     said, samples = [], {"detector": list(NOISE), "trunk": list(NOISE)}
-    assert add_ranges(tiny_bundle(tmp_path), samples, 0.99, said.append).ranges.keys() == {"detector", "trunk"}
+    assert int8_ranges(tiny_bundle(tmp_path), samples, 0.99, said.append).stages.keys() == {"detector", "trunk"}
     dim = [batch if number % 2 else batch // 8 + 112 for number, batch in enumerate(NOISE)]  # calibrated too narrow
-    assert add_ranges(tiny_bundle(tmp_path), dict.fromkeys(samples, dim), 0.99, said.append).ranges == {}
+    assert int8_ranges(tiny_bundle(tmp_path), dict.fromkeys(samples, dim), 0.99, said.append).stages == {}
     assert ["stays in FP16" in line for line in said] == [False, False, True, True]
 
 

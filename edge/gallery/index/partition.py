@@ -1,4 +1,4 @@
-"""The INT8 rows of the templates that were enrolled with one pattern."""
+"""The INT8 rows of the people who were enrolled with one pattern."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -7,17 +7,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge.backends.base import Backend, Scores
+from edge.gallery.index.means import Group
 
 _PROBE_LEVELS = 64  # the widest range that x86 multiplies in one pass
 
 
-def quantise(embeddings: NDArray[np.float32], levels: int = 127) -> NDArray[np.void]:
+def quantise(embeddings: NDArray[np.float32]) -> NDArray[np.void]:
     """(N, size) to N records of `row_type`."""
     embeddings = np.nan_to_num(embeddings)
     rows = np.empty(len(embeddings), row_type(embeddings.shape[1]))
-    rows["scale"] = scales = np.maximum(np.abs(embeddings).max(axis=1), 1e-9) / levels
+    rows["scale"] = scales = np.maximum(np.abs(embeddings).max(axis=1), 1e-9) / 127
     rows["values"] = np.rint(embeddings / scales[:, None])
     return rows
+
+
+def probe_vector(embedding: NDArray[np.float32]) -> tuple[NDArray[np.int8], float]:
+    """With its scale."""
+    scale = float(np.abs(embedding).max()) / _PROBE_LEVELS
+    return np.rint(embedding / np.float32(scale)).astype(np.int8), scale
 
 
 def row_type(size: int) -> np.dtype[np.void]:
@@ -25,7 +32,7 @@ def row_type(size: int) -> np.dtype[np.void]:
 
 
 class Rows:
-    """A shelf's embeddings under one mask."""
+    """Embeddings under one mask."""
 
     def __init__(self, backend: Backend, size: int) -> None:
         self.matrix = backend.matrix(size)
@@ -40,7 +47,7 @@ class Rows:
         self.matrix.close()
 
 
-class ExtraRows(Rows):
+class RareRows(Rows):
     """Those of a rare pattern. They are filled in a slice at a time, and searched once complete."""
 
     def __init__(self, backend: Backend, size: int, slots: int) -> None:
@@ -49,53 +56,50 @@ class ExtraRows(Rows):
         self.last_search = 0
 
 
-class Shelf:
-    """Each template has a slot, which is its row under every mask. A removed template's slot is used again."""
+class Partition:
+    """Each person has a slot, which is their row under every mask. A removed person's slot is used again."""
 
     def __init__(self, backend: Backend, size: int, patterns: Sequence[int]) -> None:
-        self.standing = {pattern: Rows(backend, size) for pattern in patterns}
-        self.extra: dict[int, ExtraRows] = {}
-        self.template_ids: list[str] = []  # by slot; empty where free
+        self.common = {pattern: Rows(backend, size) for pattern in patterns}
+        self.rare: dict[int, RareRows] = {}
+        self.groups: list[Group] = []  # by slot; empty where free
         self.person_ids: list[str] = []
-        self._blank = np.zeros(1, row_type(size))
-        self._blank["scale"] = np.nan  # absent
+        self.blank = np.zeros(1, row_type(size))
+        self.blank["scale"] = np.nan  # absent
         self._free: list[int] = []
 
     def __len__(self) -> int:
-        return len(self.template_ids) - len(self._free)
+        return len(self.groups) - len(self._free)
 
-    def add(self, template_ids: Sequence[str], person_ids: Sequence[str], rows: NDArray[np.void]) -> list[int]:
-        """`rows` is (templates, standing patterns). If the back end fails, the shelf is as it was."""
-        reused, end = self._free[-len(rows) :], len(self.template_ids)
+    def add(self, person_ids: Sequence[str], groups: Sequence[Group], rows: NDArray[np.void]) -> list[int]:
+        """`rows` is (people, common patterns). If the back end fails, the partition is as it was."""
+        reused, end = self._free[-len(rows) :], len(self.groups)
         slots = [*reused, *range(end, end + len(rows) - len(reused))]
-        for column, standing in enumerate(self.standing.values()):
-            standing.write(slots, rows[:, column])
+        for column, common in enumerate(self.common.values()):
+            common.write(slots, rows[:, column])
         del self._free[-len(rows) :]
-        for names, added in ((self.template_ids, template_ids), (self.person_ids, person_ids)):
-            for slot, name in zip(reused, added, strict=False):
-                names[slot] = name
-            names.extend(added[len(reused) :])
-        for extra in self.extra.values():
-            extra.filled = np.concatenate([extra.filled, np.zeros(len(slots) - len(reused), bool)])
-            extra.filled[reused] = False
+        for slot, person_id, group in zip(reused, person_ids, groups, strict=False):
+            self.person_ids[slot], self.groups[slot] = person_id, group
+        self.person_ids.extend(person_ids[len(reused) :])
+        self.groups.extend(groups[len(reused) :])
+        for rare in self.rare.values():
+            rare.filled = np.concatenate([rare.filled, np.zeros(len(slots) - len(reused), bool)])
+            rare.filled[reused] = False
         return slots
 
     def remove(self, slot: int) -> None:
         """The rows are overwritten, so that an erased face does not linger in memory."""
-        if not self.template_ids[slot]:
-            return
-        self.template_ids[slot] = self.person_ids[slot] = ""
+        self.groups[slot], self.person_ids[slot] = (), ""
         self._free.append(slot)
         for rows in self._all_rows():
-            rows.write([slot], self._blank)
+            rows.write([slot], self.blank)
 
     def scores(self, blend: Sequence[tuple[Rows, float]], probe: NDArray[np.float32]) -> Scores:
         """The weighted sum of these indexes' scores, by slot. The free ones are absent."""
-        scale, count = np.abs(probe).max() / np.float32(_PROBE_LEVELS), len(self.template_ids)
-        vector, ((first, weight), *further) = np.rint(probe / scale).astype(np.int8), blend
-        scores = first.matrix.scores(vector, count, scale * weight)
+        (vector, scale), ((first, weight), *further) = probe_vector(probe), blend
+        scores = first.matrix.scores(vector, len(self.groups), scale * weight)
         for rows, weight in further:
-            scores = rows.matrix.scores(vector, count, scale * weight, scores)
+            scores = rows.matrix.scores(vector, len(self.groups), scale * weight, scores)
         return scores
 
     def close(self) -> None:
@@ -103,4 +107,4 @@ class Shelf:
             rows.close()
 
     def _all_rows(self) -> Iterator[Rows]:
-        return itertools.chain(self.standing.values(), self.extra.values())
+        return itertools.chain(self.common.values(), self.rare.values())
