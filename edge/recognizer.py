@@ -21,6 +21,7 @@ from edge.gallery.records import Person
 from edge.gallery.store import Gallery
 from edge.gallery.thresholds import DEFAULT_FALSE_ACCEPT_RATE, Thresholds, Verdict
 from edge.vision.analyzer import Analyzer, Face
+from edge.vision.embedding import unit
 from edge.vision.pictures import Photo, as_picture
 
 
@@ -140,7 +141,12 @@ class Recognizer:
         pattern = face.pattern if blocks is None else pattern_of(blocks)
         if (masked_as := self.bundle.manifest.calibration.widen(pattern)) is None:
             raise PictureError(f"too much of the face is covered to embed it: {describe(pattern)}")
-        return self.analyzer.head.embed(face.map, masked_as)
+        return self.embed(face.map, masked_as)
+
+    def embed(self, face_map: NDArray[np.float32], pattern: int) -> NDArray[np.float32]:
+        """A map's unit vector under a calibrated pattern, computed where the networks run."""
+        with self.turn:
+            return unit(self.index.project(face_map, pattern))
 
     def judge(
         self, face_map: NDArray[np.float32], pattern: int, *, attempts: float = 1, claimed: str | None = None

@@ -15,7 +15,7 @@ from edge.errors import GalleryError
 from edge.gallery.index.catalogue import Catalogue
 from edge.gallery.index.cohort import NEAREST, Cohort, nearness
 from edge.gallery.index.embeddings import StoredEmbeddings
-from edge.gallery.index.means import Group, covered_share
+from edge.gallery.index.means import MOST_LEARNED_GAIN, Group, covered_share
 from edge.gallery.index.rare import RarePatterns
 from edge.gallery.matches import Hit, Neighbours
 from edge.gallery.store import Gallery
@@ -51,7 +51,7 @@ class MaskedIndex:
     def __init__(self, gallery: Gallery, bundle: Bundle, head: MaskedHead, backend: Backend) -> None:
         manifest = bundle.manifest
         self._gallery, self._calibration, device = gallery, manifest.calibration, backend.accelerator
-        self._project = partial(head.project_by, device.head_product) if device else head.project
+        self.project = partial(head.project_by, device.head_product) if device else head.project
         self._loosest = Thresholds(manifest.calibration, LOOSEST_ATTEMPT_RATE)
         self._cohort = Cohort(bundle, backend) if manifest.calibration.cohort else None
         self._runners_up = NEAREST if self._cohort else RUNNERS_UP
@@ -97,7 +97,7 @@ class MaskedIndex:
 
     def compare(self, probe_map: NDArray[np.float32], enrolled_map: NDArray[np.float32], pattern: int) -> Neighbours:
         """As a search of a gallery that holds only this one face."""
-        probe, enrolled = projected = np.array([self._project(one, pattern) for one in (probe_map, enrolled_map)])
+        probe, enrolled = projected = np.array([self.project(one, pattern) for one in (probe_map, enrolled_map)])
         lengths, near = np.linalg.norm(projected, axis=1).tolist(), None
         if cohort := self._cohort:
             sides = ((unit(probe), False), (unit(enrolled), True))
@@ -121,7 +121,7 @@ class MaskedIndex:
         partitions = self._catalogue.partitions
         widened = {enrolled: self._calibration.widen(pattern | enrolled) for enrolled in partitions}
         joint = {enrolled: both for enrolled, both in widened.items() if both is not None and partitions[enrolled]}
-        projected = {both: self._project(probe_map, both) for both in set(joint.values())}
+        projected = {both: self.project(probe_map, both) for both in set(joint.values())}
         probes = {both: unit(probe) for both, probe in projected.items()}
         if not all(np.isfinite(probe).all() for probe in probes.values()):
             return nobody
@@ -191,9 +191,11 @@ class MaskedIndex:
                 by_pattern[one.pattern].append(one)
         for pattern, alike in by_pattern.items():
             embeddings = self._embeddings.recall([one.group for one in alike], pattern)
-            for one, embedding, score in zip(
-                alike, embeddings, (unit(embeddings) @ probes[pattern]).tolist(), strict=True
-            ):
+            scores = (unit(embeddings) @ probes[pattern]).tolist()
+            for one, embedding, score in zip(alike, embeddings, scores, strict=True):
+                if (photos := tuple(entry for entry in one.group if not entry.learned)) != one.group:
+                    own = unit(self._embeddings.recall([photos], pattern)[0]) @ probes[pattern]
+                    score = float(np.clip(score, own, own + MOST_LEARNED_GAIN))
                 if math.isnan(score):
                     self._catalogue.remove(one.person_id)
                     raise _VanishedError

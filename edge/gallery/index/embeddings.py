@@ -22,7 +22,7 @@ class StoredEmbeddings:
     def __init__(self, gallery: Gallery, head: MaskedHead, map_elements: int, size: int) -> None:
         self._gallery, self._head, self._elements, self._size = gallery, head, map_elements, size
         self.batch = min(max(_BATCH_BYTES // (4 * map_elements), 1), 256)
-        self._recent: OrderedDict[tuple[str, int], NDArray[np.float32]] = OrderedDict()
+        self._recent: OrderedDict[tuple[str, int, int], NDArray[np.float32]] = OrderedDict()
 
     def read(self, groups: Sequence[Group], pattern: int) -> NDArray[np.float32]:
         """(groups, embedding size)."""
@@ -30,7 +30,7 @@ class StoredEmbeddings:
 
     def recall(self, groups: Sequence[Group], pattern: int) -> NDArray[np.float32]:
         """Like `read`. A visit asks for the same few again, so they are remembered."""
-        recent, keys = self._recent, [(group[0].id, pattern) for group in groups]
+        recent, keys = self._recent, [(group[0].id, len(group), pattern) for group in groups]
         if missing := {key: group for key, group in zip(keys, groups, strict=True) if key not in recent}:
             recent.update(zip(missing, map(np.copy, self.read(list(missing.values()), pattern)), strict=True))
         for key in keys:

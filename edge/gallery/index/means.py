@@ -10,6 +10,7 @@ from edge.bundle.patterns import CLEAR
 from edge.gallery.records import TemplateEntry
 
 LEARNED_WEIGHT = 0.5  # of all learned looks together, beside the enrolled photos', so that they cannot lead
+MOST_LEARNED_GAIN = 0.08  # over the photos' own score, so that looks help only somebody who was nearly accepted
 
 Group = tuple[TemplateEntry, ...]  # one person's templates. The first is a photo, and none is less covered than it
 

@@ -219,7 +219,9 @@ def test_learned_looks_help_under_their_own_cover_and_cannot_lead(site):
     with site.index() as restarted:
         assert restarted.search(stranger, MOUTH).best == covered.best
     assert (bare.best.covered_share, covered.best.covered_share) == pytest.approx((0, 1 / 3))
-    assert bare.best.score < 0.2 < covered.best.score < 0.55 and own.best.score > 0.85
+    alone = site.head.embed(site.people[person][0].map, MOUTH) @ site.head.embed(stranger, MOUTH)
+    assert covered.best.score == pytest.approx(alone + 0.08, abs=1e-5)
+    assert bare.best.score < 0.2 and own.best.score > 0.99
 
 
 def test_nearness_is_to_the_cohort_and_the_site_on_both_sides(site):
