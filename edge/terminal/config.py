@@ -33,7 +33,7 @@ class AccessSettings(Section, frozen=True, kw_only=True):
     photos_may_open_the_door: bool = False
     long_unlock_s: Annotated[float, Meta(gt=0, le=MAX_UNLOCK_S)] = 15.0
     clock: Trust = "checked"
-    learn_looks: bool = False
+    learn_looks: bool = True
 
 
 class VisitSettings(Section, frozen=True, kw_only=True):

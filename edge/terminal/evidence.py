@@ -60,7 +60,7 @@ class LookComparer:
     def _cosine(self, first: Look, second: Look, pattern: int) -> float:
         for look in (first, second):
             if pattern not in look.embeddings:
-                look.embeddings[pattern] = self._recognizer.analyzer.head.embed(look.map, pattern)
+                look.embeddings[pattern] = self._recognizer.embed(look.map, pattern)
         return float(first.embeddings[pattern] @ second.embeddings[pattern])
 
 

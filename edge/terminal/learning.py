@@ -27,10 +27,11 @@ class Learner:
         self._recognizer, self._clock = recognizer, clock
         self._offered: deque[tuple[str, Look, float]] = deque(maxlen=16)
 
-    def offer(self, granted: Verdict, look: Look, *, by_card: bool) -> None:
-        """For the loop's thread, which must not wait for the gallery."""
-        assert granted.person_id and granted.threshold is not None
-        self._offered.append((granted.person_id, look, granted.threshold + (0 if by_card else SURE_MARGIN)))
+    def offer(self, look: Look, verdict: Verdict, *, by_card: bool) -> None:
+        """A look that got in, with its own 1:1 verdict. It is stored later, since the loop must not wait for that."""
+        assert verdict.person_id and verdict.threshold is not None
+        sure = verdict.threshold + (0 if by_card else SURE_MARGIN)
+        self._offered.append((verdict.person_id, look, max(sure, (verdict.runner_up or 0) + CLEAR_LEAD)))
 
     def learn(self) -> None:
         """Store those of the offered looks that are worth it."""
@@ -38,7 +39,7 @@ class Learner:
         while self._offered:
             person_id, look, least_score = self._offered.popleft()
             templates = gallery.templates_of(person_id)
-            if self._is_due(look, templates) and self._is_theirs(person_id, look, templates, least_score):
+            if self._is_due(look, templates) and self._score_by_photos(look, templates) >= least_score:
                 template = Template.from_map(look.map, pattern=look.pattern, quality=look.quality)
                 # Dated by a clock that had leapt, it would never expire.
                 gallery.add_look(person_id, replace(template, created_at=self._clock.reached()))
@@ -48,13 +49,10 @@ class Learner:
         since = self._clock.reached() - (FILLING_EVERY if len(learned) < MAX_LOOKS else REPLACING_EVERY)
         return not any(one.created_at > since and is_masked(one.pattern) == is_masked(look.pattern) for one in learned)
 
-    def _is_theirs(self, person_id: str, look: Look, templates: list[Template], least_score: float) -> bool:
+    def _score_by_photos(self, look: Look, templates: list[Template]) -> float:
         photos = [one.map.ravel() for one in templates if one.origin == "photo" and not one.pattern & ~look.pattern]
         if not photos:
-            return False
+            return -1.0
         head = self._recognizer.analyzer.head
         enrolled = unit(head.embed(np.stack(photos), look.pattern).mean(axis=0))
-        score = float(enrolled @ head.embed(look.map, look.pattern))
-        with self._recognizer.turn:
-            others = self._recognizer.index.search(look.map, look.pattern, person_id).others
-        return score >= least_score and score - max(others, default=0.0) >= CLEAR_LEAD
+        return float(enrolled @ head.embed(look.map, look.pattern))

@@ -35,11 +35,14 @@ HINTS = {
 REPEAT_WORTH = 0.5
 NOSE_TIP, LIPS = pattern_of([4]), pattern_of([7])
 TURNED_DEGREES = 25  # well inside the angles at which a face is not tried at all
+FAINT_CONTRAST, GLARING = 10, 220  # grey levels of a face: their deviation, and their mean
 
 
 def cause_of_mismatch(seen: Inspection) -> str:
     """What stood in the way of a face that matched nobody: light, angle, cover, or else it is simply no match."""
     quality = seen.quality
+    if quality.contrast < FAINT_CONTRAST or quality.brightness > GLARING:
+        return "light"
     if max(abs(quality.yaw), abs(quality.pitch), abs(quality.roll)) > TURNED_DEGREES:
         return "angle"
     return "cover" if seen.face.pattern or seen.face.brow_covered else "no_match"
@@ -118,7 +121,9 @@ class Policy:
         return "mask_forbidden" if masks == "forbidden" and is_masked(pattern) else None
 
     def hint_after_mismatch(self, seen: Inspection) -> str | None:
-        """What the visitor could lift or take off. A headscarf, which covers only the sides, gets no hint."""
+        """What the visitor could do about it. A headscarf, which covers only the sides, gets no hint."""
+        if cause_of_mismatch(seen) == "light":
+            return "poor_light"
         if seen.face.brow_covered:  # ahead of the eyes, which a cap's peak may be what covers
             return "lift_cap"
         if seen.face.pattern & EYES:

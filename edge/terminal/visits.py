@@ -292,15 +292,17 @@ class Visits:
             attempts = self._policy.independent_attempts
             return self._recognizer.judge(fusion.map, fusion.pattern, attempts=attempts, claimed=visit.claimed)
 
-    def _supports(self, look: Look, person_id: str | None) -> bool:
+    def _match_alone(self, look: Look, person_id: str | None) -> Verdict | None:
         """An average may hold looks of somebody who has just left, so the newest must pass on its own, 1:1."""
+        if not self._policy.is_live(look.liveness):
+            return None
         with self._faults.guard("search"):
-            live = self._policy.is_live(look.liveness)
-            return live and self._recognizer.judge(look.map, look.pattern, claimed=person_id).matched
+            verdict = self._recognizer.judge(look.map, look.pattern, claimed=person_id)
+        return verdict if verdict.matched else None
 
     def _admit_if_supported(self, visit: Visit, frame: Frame, verdict: Verdict, now: Attempt) -> None:
         look, person_id = now.look, verdict.person_id
-        if not self._supports(look, person_id):
+        if (alone := self._match_alone(look, person_id)) is None:
             return
         second_try = bool(visit.said & HINTS.keys() or self._backoff.refusals_of(visit.claimed, look))
         candidate = Candidate(
@@ -315,7 +317,7 @@ class Visits:
             visit.admitted = person_id
             self._backoff.admitted()
             if self._policy.may_learn(by_card=candidate.by_card):
-                self._learner.offer(verdict, look, by_card=candidate.by_card)
+                self._learner.offer(look, alone, by_card=candidate.by_card)
 
     def _refuse(self, visit: Visit, reason: str | None = None) -> None:
         visit.decided, visit.told_s, self.prompt = True, self._now_s, "idle"

@@ -1,15 +1,15 @@
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
 
 from edge.bundle.patterns import MOUTH, NOSE
 from edge.gallery.records import MAX_LOOKS
+from edge.recognizer import Recognizer
 from edge.terminal import learning
 from edge.terminal.doors import Card
 from edge.terminal.events import utc_now
-from tests.edge.terminal.loop.doorway import EILEEN, GRACE, nobody, scene, stand, until
-
-LEARNING = {"learn_looks": True}
+from tests.edge.terminal.loop.doorway import EILEEN, nobody, stand, until
 
 
 def looks(site):
@@ -28,8 +28,8 @@ def visit(site, card=False, after_hours=0):
 
 
 def test_a_live_terminal_learns_by_itself_and_a_replay_does_not(site, live_bundle):
-    assert (site.run(stand(EILEEN, 1), bundle=live_bundle, access=LEARNING), looks(site)) == ([EILEEN], [])
-    site.run(site.visit(), until(lambda: looks(site)), live=True, bundle=live_bundle, access=LEARNING)
+    assert (site.run(stand(EILEEN, 1), bundle=live_bundle), looks(site)) == ([EILEEN], [])
+    site.run(site.visit(), until(lambda: looks(site)), live=True, bundle=live_bundle)
     (look,) = looks(site)
     assert look.crop is None and abs(look.expires_at - utc_now() - timedelta(days=60)) < timedelta(minutes=5)
 
@@ -45,29 +45,34 @@ def test_a_look_needs_liveness_or_a_card_and_the_sites_leave(site, live_bundle, 
 
 def test_a_refusal_teaches_nothing(site):
     site.amend(suspended=True)
-    assert (site.run(visit(site, card=True), access=LEARNING), looks(site)) == (["suspended"], [])
+    assert (site.run(visit(site, card=True)), looks(site)) == (["suspended"], [])
 
 
 def test_a_match_that_is_not_sure_teaches_only_with_a_card(site, live_bundle, monkeypatch):
     monkeypatch.setattr(learning, "SURE_MARGIN", 0.6)
-    assert (site.run(visit(site), bundle=live_bundle, access=LEARNING), looks(site)) == ([EILEEN], [])
-    site.run(visit(site, card=True), bundle=live_bundle, access=LEARNING)
+    assert (site.run(visit(site), bundle=live_bundle), looks(site)) == ([EILEEN], [])
+    site.run(visit(site, card=True), bundle=live_bundle)
     assert len(looks(site)) == 1
 
 
-def test_a_near_tie_teaches_nothing(site):
-    """The twin is enrolled between the grant and the chore, since a true tie is not granted."""
-    *coming, chore = visit(site, card=True)
-    twin = lambda: site.enrol(GRACE, scene(EILEEN))  # noqa: E731
-    assert (site.run(coming, twin, chore, access=LEARNING), looks(site)) == ([EILEEN], [])
+@pytest.mark.parametrize(("lead", "learned"), [(0.1, 0), (0.2, 1)])
+def test_a_near_tie_teaches_nothing(site, monkeypatch, lead, learned):
+    judge = Recognizer.judge
+
+    def with_a_lookalike(*arguments, **options):
+        verdict = judge(*arguments, **options)
+        return replace(verdict, runner_up=verdict.score - lead)
+
+    monkeypatch.setattr(Recognizer, "judge", with_a_lookalike)
+    assert (site.run(visit(site, card=True)), len(looks(site))) == ([EILEEN], learned)
 
 
 def test_looks_are_spaced_and_capped_and_a_masked_one_does_not_wait_for_a_bare_one(site, networks):
-    site.run(visit(site, True), visit(site, True, 11), access=LEARNING)
+    site.run(visit(site, True), visit(site, True, 11))
     assert len(looks(site)) == 1
-    site.run(lambda: networks.cover(NOSE | MOUTH), visit(site, True), access=LEARNING)
+    site.run(lambda: networks.cover(NOSE | MOUTH), visit(site, True))
     assert [look.pattern for look in looks(site)] == [0, NOSE | MOUTH]
-    site.run(*(visit(site, True, 13) for _ in range(MAX_LOOKS)), access=LEARNING)
+    site.run(*(visit(site, True, 13) for _ in range(MAX_LOOKS)))
     assert [look.pattern for look in looks(site)] == [0, *[NOSE | MOUTH] * (MAX_LOOKS - 1)]
-    site.run(visit(site, True, 7 * 24), access=LEARNING)
+    site.run(visit(site, True, 7 * 24))
     assert [look.pattern for look in looks(site)] == [NOSE | MOUTH] * MAX_LOOKS

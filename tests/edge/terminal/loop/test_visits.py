@@ -84,6 +84,14 @@ def test_a_stranger_gets_three_spread_attempts_however_long_they_stay(site, sear
     assert (refusal.name, refusal.person_id, refusal.details) == (None, None, {"simulated": True, "cause": "no_match"})
 
 
+def test_a_mismatch_in_poor_light_is_put_down_to_the_light(site):
+    assert site.run([scene(GRACE) // 5] * 6 * FPS) in (["unknown"], ["too_dark"])
+    refusal = site.events[-2]
+    assert site.reasons("hint") == ["poor_light"] and (
+        refusal.reason == "too_dark" or refusal.details["cause"] == "light"
+    )
+
+
 def test_a_stranger_who_leaves_early_is_still_refused(site):
     assert site.run(stand(GRACE, 0.8), nobody(3)) == ["unknown"]
 

@@ -1,10 +1,13 @@
 """What learned looks gain, and that they let nobody else in. `-m slow -s` runs these in full, on test sets."""
 
+import cv2
+import numpy as np
 import pytest
 
+from edge.gallery.records import MAX_LOOKS
 from edge.terminal.doors import Card
 from edge.terminal.policy import Policy
-from tests.edge.terminal.loop.crowds.crowd import albums, enrol, granted, mfr2, play
+from tests.edge.terminal.loop.crowds.crowd import albums, centred, enrol, framed, granted, mfr2, play
 
 slow = pytest.mark.slow
 
@@ -59,3 +62,23 @@ def test_people_who_came_in_other_masks_are_refused_less_and_strangers_no_less(s
     print(f"strangers granted: {sum(accepted)} of {len(accepted)}")
     assert after < before
     assert sum(accepted) <= 0.002 * len(accepted)
+
+
+@pytest.mark.parametrize(("pairs", "steps"), [(3, 20), pytest.param(30, 200, marks=slow)])
+def test_a_record_cannot_be_walked_towards_a_stranger(site, data, analyzer, pairs, steps):
+    """The stranger holds the member's card, so that the bar is at its lowest."""
+    photos, furthest = [album[0] for album in albums(data, 1, 1)[: 2 * pairs]], 0
+    for member, stranger in zip(photos[::2], photos[1::2], strict=True):
+        enrol(site, analyzer, [member])
+        start, end = (
+            analyzer.describe(framed(path), analyzer.find_in_frame(framed(path))[:1])[0].crop
+            for path in (member, stranger)
+        )
+        shares = np.linspace(0, 1, steps)
+        blends = [centred(cv2.addWeighted(start, 1 - share, end, share, 0)) for share in shares]
+        outcomes = come_daily(site, [[(blend, 0.7)] for blend in blends], ["1"] * steps, days_apart=8)
+        assert looks_kept(site) == MAX_LOOKS
+        alone = [[(blends[-1], 2.4)], [(stranger, 2.4)]]
+        assert not any(map(granted, come_daily(site, alone, ["1", "1"]) + play(site, alone)))
+        furthest = max(furthest, *(share for share, seen in zip(shares, outcomes, strict=True) if granted(seen)))
+    print(f"{pairs} walks of {steps} visits; the furthest blend that got in was {furthest:.0%} the stranger")

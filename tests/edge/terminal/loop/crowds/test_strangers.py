@@ -87,7 +87,7 @@ def test_members_lose_little_to_the_check_on_the_newest_look(
         return sum(album[0].parent.name in granted(seen) for album, seen in zip(people, outcomes, strict=True))
 
     checked = admitted()
-    monkeypatch.setattr(Visits, "_supports", lambda *_: True)
+    monkeypatch.setattr(Visits, "_match_alone", lambda *_: True)
     monkeypatch.setattr(policy, "REPEAT_WORTH", 1)
     unchecked = admitted()
     print(f"members admitted: {checked} of {len(people)}, and {unchecked} on the average alone")
