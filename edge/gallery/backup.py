@@ -140,16 +140,15 @@ def take_over(gallery: Gallery) -> Carried:
 
 def mend_rollback(gallery: Gallery) -> None:
     """Older files were copied over the gallery's. That is a restore too, and must undo no revocation."""
-    with locked(gallery.folder):
-        sources, erased = _survivors(gallery.id, gallery.folder, gallery.key_file, None, None)
-        with gallery.mirroring(), gallery.session(write=True) as session:
-            if not gallery.is_rolled_back():  # another process has mended it
-                return
-            _continue_counters(session, None, sources)
-            own = [source for source in sources if not source.is_foreign]
-            carried = carry_over(gallery, own, erased, trust_backup=True)
-            _mark_changed(session, erased, None, gallery.is_copy)
-            gallery.log(session, "restored", None, {"copied_back": True, "in_doubt": len(carried.in_doubt)})
+    sources, erased = _survivors(gallery.id, gallery.folder, gallery.key_file, None, None)
+    with gallery.mirroring(), gallery.session(write=True) as session:
+        if not gallery.is_rolled_back():  # another process has mended it
+            return
+        _continue_counters(session, None, sources)
+        carried = carry_over(gallery, [one for one in sources if not one.is_foreign], erased, trust_backup=True)
+        _mark_changed(session, erased, None, gallery.is_copy)
+        gallery.log(session, "restored", None, {"copied_back": True, "in_doubt": len(carried.in_doubt)})
+    (gallery.folder / revocations.FILE_NAME).unlink(missing_ok=True)  # it came back with the rest, and is out of date
     _settle(gallery)
 
 

@@ -17,6 +17,7 @@ from edge.gallery.keys import KeyFile, fingerprint
 from edge.gallery.reader import TEMPLATES, GalleryReader
 from edge.gallery.records import MAX_LOOKS, MAX_TEMPLATES, Person, Template, clean_text, new_id, utc_now
 from edge.gallery.schedules import MAX_HOLIDAYS, Schedule
+from edge.gallery.timekeeping import CREATED
 from edge.gallery.vault import Owner, Session, UnknownPersonError, wrapper
 from edge.system.files import locked, make_private_folder
 
@@ -50,7 +51,7 @@ class Gallery(GalleryReader):
     ) -> "Gallery":
         """`keep_crops` applies to a new gallery only."""
         folder = Path(folder)
-        if not cls.exists(folder):
+        if is_new := not cls.exists(folder):
             gallery_id = new_id()
             keys = KeyFile(key_file, gallery_id, folder)
             make_private_folder(folder)
@@ -62,6 +63,8 @@ class Gallery(GalleryReader):
                     insert = f"INSERT INTO gallery VALUES ({','.join('?' * len(header))})"
                     schema.FORMAT.create(folder / schema.FILE_NAME, lambda sql: sql.execute(insert, header))
         gallery = cls.open(folder, key_file=key_file, feature_space=feature_space)
+        if is_new:
+            gallery.set_state(CREATED, encode(utc_now()))
         gallery.reserve.refill()
         return gallery
 

@@ -12,6 +12,7 @@ from edge.gallery.vault import Vault
 from edge.system.clock import SLACK_S, Clock, TimeSource, Trust, before_first_leap
 
 REMEMBER_EVERY_S = 600.0
+CREATED = "clock at creation"
 _REACHED = "clock reached"
 _CONFIRMED = "clock confirmed"
 _DOOR = "clock at the door"
@@ -49,7 +50,8 @@ class GalleryClock(Clock):
         if stored := gallery.state(_REACHED):
             reached: datetime | None = msgspec.msgpack.decode(stored, type=datetime)
         else:
-            reached = before_first_leap(sorted([*history, *(change.at for change in gallery.journal())]))
+            created = [msgspec.msgpack.decode(time, type=datetime) for time in gallery.states(CREATED).values()]
+            reached = before_first_leap(sorted([*created, *history, *(change.at for change in gallery.journal())]))
         super().__init__(not_before, trust or "always", source, reached)
         self._follows_door = trust is None
 

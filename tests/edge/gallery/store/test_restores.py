@@ -53,7 +53,7 @@ def test_access_that_was_taken_away_stays_away(run, gallery, enrol, folder, tmp_
         enrol(name, card=str(card), groups=("lab",))
     run("backup", tmp_path / "backup")
     gallery.close()
-    shutil.copytree(folder, tmp_path / "files")
+    shutil.copytree(folder, tmp_path / "files", ignore=shutil.ignore_patterns("revocations*"))
     for name, change in CHANGES.items():
         run(*change, name)
     expected = {"stays": ("1", ("lab",)), "lost card": (None, ("lab",)), "moved": ("7", ())}

@@ -18,7 +18,7 @@ def test_no_history_admits_the_barred_or_erases_the_rest(tmp_path, seed, steps):
     if not shutil.which("unshare") or subprocess.run([*mounting, "true"], capture_output=True).returncode:
         mounting = []
     command = [*mounting, sys.executable, MODEL, disk, tmp_path, str(seed), str(steps)]
-    result = subprocess.run(command, capture_output=True, text=True)
+    result = subprocess.run(command, capture_output=True, text=True, timeout=900)
     assert result.returncode == 0, result.stderr[-3000:]
     done = json.loads(result.stdout)
     assert min(done[step] for step in ("admitted", "staff_list", "restore", "damage", "jump_the_clock")) > 0
