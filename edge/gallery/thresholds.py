@@ -16,8 +16,9 @@ LOOSEST_ATTEMPT_RATE = 1e-2
 LOOSEST_PAIR_RATE = 1e-5
 MOST_PEOPLE = 10_000  # at the default rate; the cohort's rule has been measured this far
 TIE_MARGIN = 0.05
-FULL_SITE = 100  # people, who are enough to show how alike one camera and one room make everybody
-EMPTY_SITE_MARGIN = 0.03  # stands in for them
+# One camera and one room make everybody more alike, and a small site has too few people to show by how much. By the
+# number of people, what it pays instead: the fewest have few pairs to go wrong.
+SMALL_SITE_MARGINS = {1: 0.025, 16: 0.045, 24: 0.045, 100: 0.0}
 FEWEST_RUNNERS_UP = 16  # in format 1, fewer count for less
 
 Reason = Literal["match", "unknown", "ambiguous", "uncover", "empty_gallery"]
@@ -98,4 +99,5 @@ class Thresholds:
 def _allowance(cohort: CohortCalibration, neighbours: Neighbours, best: Hit) -> float:
     """For a site too small to speak for itself, and for a person enrolled or learned with their face covered."""
     covered = cohort.covered_margins[closest(best.pattern, cohort.covered_margins)]
-    return EMPTY_SITE_MARGIN * max(1 - neighbours.people / FULL_SITE, 0) + covered * best.covered_share
+    small = np.interp(neighbours.people, list(SMALL_SITE_MARGINS), list(SMALL_SITE_MARGINS.values()))
+    return float(small) + covered * best.covered_share

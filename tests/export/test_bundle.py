@@ -1,6 +1,6 @@
 import json
 import shutil
-import signal
+from unittest.mock import Mock
 
 import cv2
 import numpy as np
@@ -76,7 +76,7 @@ def arguments(sources, out, **changes):
 
 @pytest.fixture(scope="module")
 def built(sources):
-    result = export(*arguments(sources, sources / "bundle"), "--commercial", "--discard", "0.25,0.5,0")
+    result = export(*arguments(sources, sources / "bundle"), "--commercial", "--no-whiten", "--discard", "0.25,0.5,0")
     assert result.exit_code == 0, result.output
     return Bundle(sources / "bundle")
 
@@ -166,7 +166,7 @@ def test_a_frozen_trunk_drops_little_by_default_and_a_rebuild_is_whole_or_nothin
     (out / "report.html").write_text("of the old bundle")
     before = {path.name: path.read_bytes() for path in out.iterdir()}
     with monkeypatch.context() as patch:
-        patch.setattr("edge.bundle.manifest.Manifest.to_bytes", lambda _: signal.raise_signal(signal.SIGINT))
+        patch.setattr("edge.bundle.manifest.Manifest.to_bytes", Mock(side_effect=KeyboardInterrupt))
         assert export(*arguments(sources, out), "--no-int8").exit_code
     assert {path.name: path.read_bytes() for path in out.iterdir()} == before
     assert export(*arguments(sources, out), "--no-int8").exit_code == 0

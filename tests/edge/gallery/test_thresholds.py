@@ -47,7 +47,7 @@ def test_a_face_that_lies_near_everybody_pays_for_it_alone():
 
 
 def test_a_site_too_small_to_speak_for_itself_gets_a_margin():
-    assert judge(0, people=1).threshold > judge(0, people=8).threshold > judge(0, people=30).threshold
+    assert min(judge(0, people=people).threshold for people in (1, 8, 30)) > judge(0, people=100).threshold + 0.02
 
 
 def test_the_starter_supports_ten_thousand_at_a_door_and_a_stricter_rate_fewer():
