@@ -4,6 +4,7 @@ import importlib.util
 from pathlib import Path
 
 from edge.backends.base import Backend
+from edge.backends.cores import require_all_cores
 from edge.bundle import Bundle
 from edge.bundle.manifest import Precision
 from edge.errors import BackendError
@@ -19,6 +20,7 @@ def open_backend(
         expects_gpu = any(sign.exists() for sign in JETSON_SIGNS) or importlib.util.find_spec("tensorrt")
         name = "tensorrt" if expects_gpu else "cpu"
     if name == "cpu":
+        require_all_cores("the CPU back end")
         from edge.backends.cpu import CpuBackend
 
         return CpuBackend(bundle, threads, precision)

@@ -4,6 +4,7 @@ import importlib.util
 
 import click
 
+from edge.backends.cores import require_all_cores
 from edge.cli.group import LazyGroup
 from edge.errors import FacelatchError
 
@@ -28,3 +29,5 @@ def main(context: click.Context) -> None:
     if not importlib.util.find_spec(module or "onnx"):
         extra = "train" if module else "export"
         raise FacelatchError(f'this command needs the `{extra}` extra: pip install ".[{extra}]"')
+    if context.invoked_subcommand not in ("engines", "inspect"):
+        require_all_cores("this command")

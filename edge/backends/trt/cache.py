@@ -3,7 +3,6 @@
 import hashlib
 import os
 import shlex
-import uuid
 from pathlib import Path
 from typing import Literal
 
@@ -15,6 +14,7 @@ from edge.backends.trt.gpu import Gpu
 from edge.bundle import RANGES_FILE, STARTER, Bundle
 from edge.bundle.manifest import Precision
 from edge.errors import BackendError, BundleError
+from edge.system.files import replacing
 
 MAGIC = b"FLENGINE"
 FORMAT = 1
@@ -160,12 +160,6 @@ def _unseal(data: bytes) -> bytes:
 def _write_sealed(path: Path, payload: bytes) -> None:
     """A reader sees the old file or the new one, never a part."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_suffix(f".{uuid.uuid4().hex}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.write(_header(payload) + payload)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(path) as draft:
+        draft.write_bytes(_header(payload) + payload)
+        draft.chmod(0o644)  # a service runs what its installer built

@@ -34,7 +34,7 @@ class Sampler(Part):
         self._held: NDArray[np.uint8] | None = None
         self._resident = range(0)  # the held picture's rows that the GPU has
         with self._making():
-            self._frame = self._buffer((capacity,), np.uint8, once=True)
+            self._frame = self._buffer((capacity,), np.uint8)  # every view reads it anew
 
     @contextmanager
     def holding(self, picture: NDArray[np.uint8]) -> Iterator[None]:

@@ -26,7 +26,7 @@ class Viewing(Part):
         self._sampler, self._size, self.engines = sampler, shape[1:], engines
         with self._making():
             self._records = self._buffer((shape[0] * RECORD.size,), np.uint8)
-            self._images = images = self._buffer((*shape, 3), np.uint8, once=True)
+            self._images = images = self._buffer((*shape, 3), np.uint8)  # drawn, then read by each engine
             self._outputs = [self._buffer(engine.output_shape, np.float32, once=True) for engine in engines]
             runs = [
                 engine.bind(self._resources, images.address, output.address)

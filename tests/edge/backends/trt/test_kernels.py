@@ -103,11 +103,17 @@ def test_a_source_outside_the_picture_is_refused(draw, source):
         draw(NOISE, Letterbox(source, Box(0, 0, 9, 9)))
 
 
+def free_gpu_memory():
+    with (gpu := open_gpu()).current():
+        return gpu.cuda.mem_get_info()[0]
+
+
 def test_a_picture_beyond_the_buffer_is_drawn_by_opencv_and_takes_no_more_memory(machine, draw):
-    huge, before = cv2.resize(NOISE, (3000, 2000)), machine and machine.leaks()
+    huge, taken = cv2.resize(NOISE, (3000, 2000)), machine.leaks if machine else free_gpu_memory
+    before = taken()
     views = Letterbox(Box.around(huge), Box(0, 9, 128, 85)), face_at(huge, 900, 800, 7)
     np.testing.assert_array_equal(draw(huge, *views), draw_all(huge, views, SIZE))
-    assert before == (machine and machine.leaks())
+    assert taken() == before
 
 
 def test_a_picture_is_reused_only_while_it_is_held_and_nothing_else_came_between(sampler, draw):
