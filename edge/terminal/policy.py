@@ -35,13 +35,12 @@ HINTS = {
 REPEAT_WORTH = 0.5
 NOSE_TIP, LIPS = pattern_of([4]), pattern_of([7])
 TURNED_DEGREES = 25  # well inside the angles at which a face is not tried at all
-FAINT_CONTRAST, GLARING = 10, 220  # grey levels of a face: their deviation, and their mean
 
 
 def cause_of_mismatch(seen: Inspection) -> str:
     """What stood in the way of a face that matched nobody: light, angle, cover, or else it is simply no match."""
     quality = seen.quality
-    if quality.contrast < FAINT_CONTRAST or quality.brightness > GLARING:
+    if quality.poorly_lit:
         return "light"
     if max(abs(quality.yaw), abs(quality.pitch), abs(quality.roll)) > TURNED_DEGREES:
         return "angle"

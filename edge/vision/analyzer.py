@@ -1,6 +1,6 @@
 """Runs the networks: a picture in, described faces out. It knows nothing of who is enrolled."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
@@ -14,6 +14,7 @@ from edge.errors import BackendError, PictureError
 from edge.vision.alignment import CROP, aligned_view
 from edge.vision.detection import Detection, Detector
 from edge.vision.embedding import MaskedHead
+from edge.vision.exposure import lifted_shadows, lit_faces
 from edge.vision.finding import find_in_frame, find_in_photo
 from edge.vision.landmarks import refine
 from edge.vision.occlusion import block_coverage, brows_covered, covered_patterns
@@ -40,7 +41,7 @@ class Analyzer:
         self.runners = {stage: backend.load(stage) for stage in stages if stage not in bundle.manifest.liveness}
         self.viewers: dict[str, Viewer] = {}
         if device := backend.accelerator:
-            self.viewers = {"canvas": device.viewer("detector"), "faces": device.viewer("occlusion", "trunk")}
+            self.viewers = {"canvas": device.viewer("detector"), "occlusion": device.viewer("occlusion", "trunk")}
             self.viewers |= {"landmarks": device.viewer("landmarks")} if self._refines else {}
         self.detector = Detector(
             self.runners["detector"], bundle.manifest.detector, stages["detector"].inputs, self.viewers.get("canvas")
@@ -52,29 +53,18 @@ class Analyzer:
 
     def find_in_frame(self, frame: NDArray[np.uint8]) -> list[Detection]:
         """One quick pass, for a camera. Faces come largest first."""
-        check_picture(frame)
-        with self.holding(frame):
-            faces = find_in_frame(self.detector, frame, rough=self._refines)
-            return refine(self._landmarks, frame, faces, twice=False) if self._refines else faces
+        return self._find(frame, find_in_frame, twice=False)
 
     def find_in_photo(self, photo: NDArray[np.uint8]) -> list[Detection]:
         """For stills, where a face may be tiny or fill the picture. Faces come largest first."""
-        check_picture(photo)
-        with self.holding(photo):
-            faces = find_in_photo(self.detector, photo, rough=self._refines)
-            return refine(self._landmarks, photo, faces, twice=True) if self._refines else faces
+        return self._find(photo, find_in_photo, twice=True)
 
     def describe(self, picture: NDArray[np.uint8], detections: Sequence[Detection]) -> list[Face]:
         if not detections:
             return []
-        size = (CROP, CROP)
-        views = [aligned_view(picture, detection.landmarks, size) for detection in detections]
-        if viewer := self.viewers.get("faces"):
-            crops, (covered, maps) = viewer.run(picture, views, size)
-            covered, maps = _finite("occlusion", covered)[:, 0], _finite("trunk", maps)
-        else:
-            crops = draw_all(picture, views, size)
-            covered, maps = self.segment(crops), self.maps(crops)
+        views = [aligned_view(picture, detection.landmarks, (CROP, CROP)) for detection in detections]
+        crops, (covered, maps) = self._view(picture, views, "occlusion", "trunk")
+        covered = covered[:, 0]
         coverage = block_coverage(covered, self.bundle.masks.geometry)
         patterns, brows = covered_patterns(coverage).tolist(), brows_covered(covered).tolist()
         parts = zip(detections, crops, coverage, patterns, maps, brows, strict=True)
@@ -86,20 +76,38 @@ class Analyzer:
 
     def segment(self, crops: NDArray[np.uint8]) -> NDArray[np.float32]:
         """The chance that each spot is covered, (N, side, side), of aligned faces."""
-        return self._run("occlusion", crops)[:, 0]
+        return self._run("occlusion", lit_faces(crops))[:, 0]
 
     def maps(self, crops: NDArray[np.uint8]) -> NDArray[np.float32]:
         """The flattened feature maps of aligned faces."""
-        return self._run("trunk", crops)
+        return self._run("trunk", lit_faces(crops))
 
     def enrolment_maps(self, crops: NDArray[np.uint8]) -> NDArray[np.float32]:
         """The maps to store: each averaged with its mirror image's, which steadies it for one more pass, once."""
         return (self.maps(crops) + self.maps(np.ascontiguousarray(crops[:, :, ::-1]))) / 2
 
+    def _find(
+        self, picture: NDArray[np.uint8], find: Callable[..., list[Detection]], *, twice: bool
+    ) -> list[Detection]:
+        check_picture(picture)
+        with self.holding(picture):
+            faces = find(self.detector, picture, rough=self._refines)
+            if not faces and (lifted := lifted_shadows(picture)) is not None:
+                faces = find(self.detector, lifted, rough=self._refines)
+            return refine(self._landmarks, picture, faces, twice=twice) if self._refines else faces
+
     def _landmarks(self, picture: NDArray[np.uint8], views: Sequence[View]) -> NDArray[np.float32]:
-        if viewer := self.viewers.get("landmarks"):
-            return _finite("landmarks", viewer.run(picture, views, (CROP, CROP))[1][0])
-        return self._run("landmarks", draw_all(picture, views, (CROP, CROP)))
+        return self._view(picture, views, "landmarks")[1][0]
+
+    def _view(
+        self, picture: NDArray[np.uint8], views: Sequence[View], *stages: str
+    ) -> tuple[NDArray[np.uint8], list[NDArray[np.float32]]]:
+        """The aligned faces, and what each stage makes of them. A device's results stand unless a face is dark."""
+        viewer, size = self.viewers.get(stages[0]), (CROP, CROP)
+        crops, outputs = viewer.run(picture, views, size) if viewer else (draw_all(picture, views, size), [])
+        if (lit := lit_faces(crops)) is crops and outputs:
+            return crops, list(map(_finite, stages, outputs))
+        return crops, [self._run(stage, lit) for stage in stages]
 
     def _run(self, stage: str, crops: NDArray[np.uint8]) -> NDArray[np.float32]:
         runner, batch = self.runners[stage], self.bundle.manifest.stages[stage].max_batch

@@ -22,6 +22,7 @@ _FIT = np.linalg.pinv(_HEAD - _HEAD.mean(0))
 _EYE_DISTANCE = float(np.linalg.norm(TEMPLATE[1] - TEMPLATE[0]))
 _SMOOTH = cv2.getGaussianKernel(5, 1.0).astype(np.float32)
 _REACH = 3  # pixels that the filters see to each side
+_FAINT, _NOISY, _GLARING = 10, 2, 215
 _NOISE_FLOOR = 0.05  # squared grey levels; keeps the rounding noise of a blank picture from counting as detail
 
 
@@ -31,17 +32,23 @@ class Quality:
     sharpness: float  # fine detail over coarse, in the blurrier direction; contrast does not change it
     brightness: float  # the mean grey level, 0 to 255
     contrast: float  # the standard deviation of the grey levels
+    clarity: float  # contrast over noise. Unlike a grey level, it does not go by the colour of the skin
     yaw: float  # degrees, under-read: a full profile gives about 45; positive when the nose points to the right
     pitch: float  # degrees; positive when it points up
     roll: float  # degrees; positive clockwise
     confidence: float  # the detector's
 
     @property
+    def poorly_lit(self) -> bool:
+        """Faint, noisy or glaring enough to explain a mismatch, though not always to cause one."""
+        return self.contrast < _FAINT or self.clarity < _NOISY or self.brightness > _GLARING
+
+    @property
     def score(self) -> float:
         """From 0 to 1, for choosing among pictures of one face."""
         facing = max(math.cos(math.radians(self.yaw)), 0) * max(math.cos(math.radians(self.pitch)), 0)
         detail = min(self.size / _EYE_DISTANCE, 1) * min(self.sharpness / 0.55, 1) * min(self.contrast / 20, 1)
-        return float(np.nan_to_num(facing**2 * detail * self.confidence))
+        return score if (score := facing**2 * detail * self.confidence) > 0 else 0.0  # a NaN too
 
 
 @dataclass(frozen=True)
@@ -52,8 +59,7 @@ class QualityLimits:
     min_sharpness: float = 0.27
     max_yaw: float = 38
     max_pitch: float = 35
-    min_brightness: float = 12
-    max_brightness: float = 245
+    min_clarity: float = 1.2
 
     def flaw(self, quality: Quality) -> tuple[Flaw, str] | None:
         """The first limit that the face misses, with advice; a NaN misses."""
@@ -66,10 +72,10 @@ class QualityLimits:
                 "turned_away",
                 f"pitch is {abs(quality.pitch):.0f}, and {self.max_pitch:g} is the limit; face the camera",
             )
-        if not quality.brightness >= self.min_brightness:
-            return "too_dark", "the face is nearly black; add light from the front"
-        if not quality.brightness <= self.max_brightness:
-            return "too_bright", "the face is washed out; use less light"
+        if not quality.clarity >= self.min_clarity:
+            if quality.brightness > _GLARING:
+                return "too_bright", "the face is washed out; use less light"
+            return "too_dark", "the face is lost in the dark or in noise; add light from the front"
         if not quality.sharpness >= self.min_sharpness:
             return "blurred", f"sharpness is {quality.sharpness:.2f}, and {self.min_sharpness:g} is needed"
         return None
@@ -84,13 +90,18 @@ def measure_quality(
     brightness, contrast = (float(value[0, 0]) for value in cv2.meanStdDev(grey, mask=bare))
     smooth = cv2.sepFilter2D(grey, cv2.CV_32F, _SMOOTH, _SMOOTH)  # sensor noise is not detail
 
+    noise = cv2.norm(grey.astype(np.float32), smooth, cv2.NORM_L2, bare) / math.sqrt(count := cv2.countNonZero(bare))
+    clarity = math.sqrt(max(contrast**2 - noise**2, 0)) / max(noise, 0.5)  # rounding alone is nearly this
+
     def energy(dx: int, dy: int) -> float:
         return cv2.norm(cv2.Sobel(smooth, cv2.CV_32F, dx, dy, ksize=1), cv2.NORM_L2SQR, bare)
 
-    floor = _NOISE_FLOOR * cv2.countNonZero(bare)
+    floor = _NOISE_FLOOR * count
     sharpness = 2 * math.sqrt(min(energy(2, 0) / (energy(1, 0) + floor), energy(0, 2) / (energy(0, 1) + floor)))
     size = _EYE_DISTANCE / math.hypot(*similarity(detection.landmarks)[0, :2])
-    return Quality(size, sharpness, brightness, contrast, *head_pose(detection.landmarks), detection.confidence)
+    return Quality(
+        size, sharpness, brightness, contrast, clarity, *head_pose(detection.landmarks), detection.confidence
+    )
 
 
 def head_pose(landmarks: NDArray[np.floating]) -> tuple[float, float, float]:

@@ -31,9 +31,9 @@ def test_a_portrait_passes(face, measure):
     ("spoil", "flaw"),
     [
         (lambda crop: cv2.GaussianBlur(crop, (0, 0), 4), "blurred"),
-        (lambda crop: np.full_like(crop, 128), "blurred"),
-        (lambda crop: crop // 30, "too_dark"),
-        (lambda crop: 255 - crop // 30, "too_bright"),
+        (lambda crop: crop // 200, "too_dark"),
+        (lambda crop: crop // 40 + np.random.default_rng(0).integers(0, 12, (112, 112, 1), "u1"), "too_dark"),
+        (lambda crop: 255 - crop // 200, "too_bright"),
     ],
 )
 def test_a_spoilt_picture_is_named_and_scores_lower(face, measure, spoil, flaw):
@@ -45,6 +45,23 @@ def test_a_spoilt_picture_is_named_and_scores_lower(face, measure, spoil, flaw):
 @pytest.mark.parametrize("streak", [(15, 1), (1, 15)])
 def test_a_shake_in_one_direction_lowers_sharpness(face, measure, streak):
     assert measure(cv2.blur(face.crop, streak)).sharpness < 0.6 * measure(face.crop).sharpness
+
+
+def test_a_dark_face_that_is_clear_passes_and_is_called_poorly_lit(face, measure):
+    quality = measure(face.crop // 16)
+    assert quality.brightness < 12 and QualityLimits().flaw(quality) is None
+    assert quality.poorly_lit and not measure(face.crop).poorly_lit
+
+
+@pytest.mark.parametrize("doorway", [False, True])
+def test_a_face_in_the_dark_is_found_and_embedded_as_in_the_light(analyzer, doorway):
+    lit = cv2.resize(portraits()["Grace Hopper"], (256, 300), interpolation=cv2.INTER_AREA)
+    frames = [
+        cv2.copyMakeBorder(one, 90, 90, 192, 192, cv2.BORDER_CONSTANT, value=[255 * doorway] * 3)
+        for one in (lit, lit // 14)
+    ]
+    first, second = (analyzer.describe(frame, analyzer.find_in_frame(frame))[0] for frame in frames)
+    assert second.pattern == 0 and analyzer.head.embed(first.map, 0) @ analyzer.head.embed(second.map, 0) > 0.9
 
 
 def test_dim_light_is_not_blur(face, measure):
@@ -60,7 +77,7 @@ def test_covered_blocks_count_neither_for_nor_against(face, measure):
     assert math.isfinite(measure(face.crop, 511).sharpness)
 
 
-@pytest.mark.parametrize("field", ["size", "sharpness", "brightness", "yaw", "pitch"])
+@pytest.mark.parametrize("field", ["size", "sharpness", "clarity", "yaw", "pitch"])
 def test_a_nan_never_passes(face, measure, field):
     assert QualityLimits().flaw(replace(measure(face.crop), **{field: math.nan}))
 

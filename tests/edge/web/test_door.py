@@ -158,6 +158,6 @@ def test_clients_share_one_question():
     ],
 )
 def test_aiming_hints(box, changes, hint):
-    quality = replace(Quality(50, 0.55, 130, 40, 0, 0, 0, 0.9), **changes)
+    quality = replace(Quality(50, 0.55, 130, 40, 10, 0, 0, 0, 0.9), **changes)
     observation = Observation(0, 480, 640, (0.1, 0, 0.9, 1), 0.12, [SeenFace(box, [], True)], 0, quality, None)
     assert [hint in given for given in aiming_hints(observation, 150)] == ([True] if hint else [])
