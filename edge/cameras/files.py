@@ -1,8 +1,9 @@
 """Every frame of a video file, decoded a little ahead in a thread."""
 
 import os
-import threading
 from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 
 import cv2
@@ -27,64 +28,50 @@ class VideoFile(Camera):
         with path.open("rb"):  # names a lack of permission, which OpenCV does not
             self._capture = cv2.VideoCapture(str(path), cv2.CAP_FFMPEG)
         self._capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)  # phones store a turn; OpenCV 4.11 ignores it by default
-        self._frames: deque[Frame] = deque()
-        self._changed = threading.Condition()
-        self._finished = False
         self._fault: str | None = None
-        self._thread = threading.Thread(target=self._decode, name="video", daemon=True)
-        self._thread.start()
-        with self._changed:
-            self._changed.wait_for(lambda: self._frames or self._finished)
-        if not self._frames:
+        self._frames, self._decoder = self._decode(), ThreadPoolExecutor(1, "video")
+        self._ahead = deque(self._decode_next() for _ in range(FRAMES_AHEAD))
+        if self._ahead[0].result() is None:
             self.close()
             raise CameraError(f"cannot read {self.name}: it is damaged or is not a video")
 
     def read(self, timeout: float | None = None) -> Frame | None:
-        with self._changed:
-            self._changed.wait_for(lambda: self._frames or self._finished, timeout)
-            self._changed.notify_all()
-            return self._frames.popleft() if self._frames else None
+        if self.ended or not wait([self._ahead[0]], timeout).done:
+            return None
+        self._ahead.append(self._decode_next())
+        return self._ahead.popleft().result()
 
     @property
     def ended(self) -> bool:
-        return self._finished and not self._frames
+        return not self._ahead or (self._ahead[0].done() and self._ahead[0].result() is None)
 
     @property
     def fault(self) -> str | None:
         return self._fault if self.ended else None
 
     def close(self) -> None:
-        with self._changed:
-            self._finished = True
-            self._frames.clear()
-            self._changed.notify_all()
-        self._thread.join()
+        self._ahead.clear()
+        self._decoder.shutdown(cancel_futures=True)
+        self._capture.release()
 
-    def _decode(self) -> None:
-        try:
-            self._queue_frames()
-        except cv2.error as error:
-            self._fault = f"cannot decode {self.name}: {error.err}"
-        finally:
-            self._capture.release()
-            with self._changed:
-                self._finished = True
-                self._changed.notify_all()
+    def _decode_next(self) -> Future[Frame | None]:
+        def decode() -> Frame | None:
+            try:
+                return next(self._frames, None)
+            except cv2.error as error:
+                self._fault = f"cannot decode {self.name}: {error.err}"
+                return None
 
-    def _queue_frames(self) -> None:
+        return self._decoder.submit(decode)
+
+    def _decode(self) -> Iterator[Frame]:
         fps = self._capture.get(cv2.CAP_PROP_FPS)
         interval = 1 / (fps if fps > 0 else 25)
         number, time, aspect = 0, -interval, pixel_aspect(self._capture, self._settings)
         while (image := self._capture.read()[1]) is not None:
             position = self._capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
             time = position if position > time else time + interval  # raw streams carry no times
-            frame = Frame(straightened(with_square_pixels(image, aspect), self._settings), number, time)
-            with self._changed:
-                self._changed.wait_for(lambda: len(self._frames) < FRAMES_AHEAD or self._finished)
-                if self._finished:
-                    return
-                self._frames.append(frame)
-                self._changed.notify_all()
+            yield Frame(straightened(with_square_pixels(image, aspect), self._settings), number, time)
             number += 1
         length = self._capture.get(cv2.CAP_PROP_FRAME_COUNT) * interval
         if time + interval < 0.9 * length - 1:  # some containers only estimate their length

@@ -1,7 +1,6 @@
 """A live camera: the newest frame only, and reconnection for as long as it is open."""
 
 import contextlib
-import ssl
 import threading
 import time
 
@@ -10,7 +9,7 @@ from edge.cameras.connection import Connection
 from edge.cameras.geometry import straightened
 from edge.cameras.health import FROZEN, Health
 from edge.cameras.settings import CameraSettings
-from edge.errors import ConfigError
+from edge.system.network import client_context
 from edge.system.processes import Supervisor
 
 FIRST_RETRY_S = 0.25
@@ -24,10 +23,7 @@ class LiveCamera(Camera):
         if settings.kind == "rtsp":  # a wrong file stops the start, where an absent camera does not
             settings.address()
         if settings.ca_file:
-            try:
-                ssl.create_default_context(cafile=settings.ca_file)
-            except OSError as error:
-                raise ConfigError(f"camera.ca_file: cannot load {settings.ca_file}: {error.strerror}") from error
+            client_context("camera", settings.ca_file)
         self.name = settings.name
         self._settings = settings
         self._health = Health(settings, time.monotonic())

@@ -12,6 +12,7 @@ from contextlib import suppress
 
 from edge.cameras.address import Address
 from edge.cameras.settings import CameraSettings
+from edge.system.network import client_context
 
 DEFAULT_PORT = 322
 
@@ -33,7 +34,7 @@ def open_tunnel(address: Address, settings: CameraSettings) -> int:
 
 
 async def _carry(address: Address, settings: CameraSettings, outcome: "queue.SimpleQueue[int | Exception]") -> None:
-    context = ssl.create_default_context(cafile=settings.ca_file)
+    context = client_context("camera", settings.ca_file)
     if settings.fingerprint:  # which stands in for the authority and the name
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     reader, writer = await asyncio.open_connection(address.host.strip("[]"), address.port or DEFAULT_PORT, ssl=context)

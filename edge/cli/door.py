@@ -44,10 +44,10 @@ def sample_config() -> None:
 def lock(config_file: Path) -> None:
     """Force the relay to locked. The service runs this after every stop, a crash included."""
     from edge.terminal.config import load_config
-    from edge.terminal.doors.lock import force_locked
+    from edge.terminal.doors.lock import hold_locked
 
     if relay := load_config(config_file).relay:
-        force_locked(relay)
+        hold_locked(relay).close()
     click.echo("locked" if relay else "no relay is configured")
 
 
@@ -85,10 +85,10 @@ def test(config_file: Path, card: str | None, pulse: float, watch: float, yes: b
         parts = [event.type, event.details.get("part"), event.details.get("message") or event.reason]
         lines.put(": ".join(str(part) for part in parts if part))
 
-    def on_card(read: Card) -> None:
+    def on_card(read: Card, _at: float) -> None:
         lines.put(f"card read: {read}")
 
-    with Doors(config, on_event=on_event, on_card=on_card, on_key=lambda key: lines.put(f"key: {key}")) as doors:
+    with Doors(config, on_event=on_event, on_card=on_card, on_key=lambda key, _: lines.put(f"key: {key}")) as doors:
         view = _View(doors, lines)
         view.show_until(lambda: not any(doors.health().values()), CONNECT_S)
         notice = Event(type="admin", door=config.name, reason="door_test", details={"opens": opens})

@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import get_args
 
 from msgspec.structs import replace
 
@@ -54,8 +53,8 @@ class Gate:
         recorder: Recorder,
         clock: GalleryClock,
         screen: Screen,
-        on_card: Callable[[Card], None],
-        on_key: Callable[[str], None],
+        on_card: Callable[[Card, float], None],
+        on_key: Callable[[str, float], None],
     ) -> None:
         self._config, self._gallery, self._recorder, self._screen = config, gallery, recorder, screen
         self.pictures = RefusalPictures(gallery)
@@ -131,8 +130,6 @@ class Gate:
     def set_mode(self, mode: Mode, actor: str, expires_at: float | None = None) -> None:
         """Tightening takes effect even if it is late or cannot be logged; loosening does not."""
         event = Event(type="mode", reason=mode, details={"actor": clean_text(actor, "an actor")})
-        if mode not in get_args(Mode):
-            raise DoorError(f"unknown mode {mode!r}; choose from {', '.join(get_args(Mode))}")
         if mode == "hold_open" and self._config.doors.panel:
             raise DoorError("the panel drives this lock, so hold the door open there")
         if mode == "lockdown":

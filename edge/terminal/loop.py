@@ -165,12 +165,13 @@ class Terminal:
             self._screen.clear()
         self._visits.enrolling_until = time.monotonic() + min(seconds, MAX_ENROLLING_S)
 
-    def present_card(self, card: Card) -> None:
-        self._presented.append((card, time.monotonic()))
+    def present_card(self, card: Card, read_at: float | None = None) -> None:
+        """`read_at` is on `time.monotonic`, and is now by default."""
+        self._presented.append((card, read_at or time.monotonic()))
 
-    def press_keys(self, keys: str) -> None:
+    def press_keys(self, keys: str, pressed_at: float | None = None) -> None:
         """As on a keypad: a PIN and then `#`."""
-        self._presented.extend((key, time.monotonic()) for key in keys)
+        self._presented.extend((key, pressed_at or time.monotonic()) for key in keys)
 
     def rehearse_card(self, card: Card, at_s: float, pin: str | None = None) -> None:
         """Before `run`: have a simulated door be given this card, this far into the run or the video."""

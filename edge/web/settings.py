@@ -8,6 +8,7 @@ import msgspec
 
 from edge.errors import ConfigError
 from edge.gallery.thresholds import DEFAULT_FALSE_ACCEPT_RATE
+from edge.system.network import is_loopback
 from edge.terminal.config import AccessSettings, LivenessSettings, WebSettings
 from edge.web.certificate import certified_names
 
@@ -35,7 +36,7 @@ def check_installed() -> None:
 def listen(settings: WebSettings) -> socket.socket:
     """Every mistake in the settings is reported here, before anything is started or created."""
     check_installed()
-    if not certified_names(settings) and not _is_loopback(settings.host):
+    if not certified_names(settings) and not is_loopback(settings.host):
         raise ConfigError(
             f"without TLS, passwords and faces would cross the network in the clear, so {settings.host} is refused; "
             "make a certificate with `facelatch web certificate`, or listen on 127.0.0.1"
@@ -56,10 +57,3 @@ def address_of(settings: WebSettings, listener: socket.socket) -> str:
     if ipaddress.ip_address(host).is_unspecified:
         host = names[0]
     return f"{'https' if names else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

@@ -7,7 +7,8 @@
         doors.set_mode("lockdown")  # after logging it; `doors.mode` reads it; every start is in "normal"
         doors.health()         # {part: what is wrong, or None}
 
-The callbacks take an Event, a Card, a key and a Command. They run in order on their own thread, and may call `doors`.
+`on_event` and `on_command` run in order on a thread of their own, and may call `doors`. `on_card` and `on_key` are also
+given the monotonic time of the last bit. They run on the reader's thread, so they must not block.
 `Doors(DoorSettings(name=...))` is a simulated door; `settings.has_real_output` and `settings.panel` tell a real one.
 """
 

@@ -4,17 +4,16 @@ import atexit
 import signal
 import sys
 import threading
-import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
-from typing import TYPE_CHECKING, TypeVar, get_args
+from typing import TYPE_CHECKING, get_args
 
 from edge.terminal.doors.cards import Card, CardError
 from edge.terminal.doors.inputs import Input, Inputs, wired
 from edge.terminal.doors.lock import Lock
 from edge.terminal.doors.notifier import Notifier
 from edge.terminal.doors.payload import Payload
-from edge.terminal.doors.records import GRANT_LIFETIME_S, Command, DoorError, Emit, Grant, Mode, Status
+from edge.terminal.doors.records import Command, DoorError, Emit, Grant, Mode, Status
 from edge.terminal.doors.settings import DoorSettings, InputSettings
 from edge.terminal.doors.wiegand_reader import WiegandReader
 from edge.terminal.events import Event
@@ -25,10 +24,8 @@ if TYPE_CHECKING:
     from edge.terminal.doors.webhook import Webhook
     from edge.terminal.doors.wiegand import WiegandPanel
 
-T = TypeVar("T")
 
-
-def _ignore(_: object) -> None:
+def _ignore(*_: object) -> None:
     pass
 
 
@@ -40,8 +37,8 @@ class Doors:
         settings: DoorSettings,
         *,
         on_event: Emit = _ignore,
-        on_card: Callable[[Card], None] = _ignore,
-        on_key: Callable[[str], None] = _ignore,
+        on_card: Callable[[Card, float], None] = _ignore,
+        on_key: Callable[[str, float], None] = _ignore,
         on_command: Callable[[Command], None] = _ignore,
     ) -> None:
         self.settings = settings
@@ -66,10 +63,8 @@ class Doors:
             self.close()
             raise
         atexit.register(self.close)
-
-    @property
-    def has_real_output(self) -> bool:
-        return self.settings.has_real_output
+        if settings.relay:  # by default SIGTERM ends Python with no unwinding, which would leave the relay as it is
+            _replace_sigterm(signal.SIG_DFL, _exit_on_signal)
 
     @property
     def mode(self) -> Mode:
@@ -168,21 +163,14 @@ class Doors:
         with self._network, closing(self._notifier):
             self._hardware.close()
         atexit.unregister(self.close)
+        if self.settings.relay:
+            _replace_sigterm(_exit_on_signal, signal.SIG_DFL)
 
     def __enter__(self) -> "Doors":
-        # By default SIGTERM ends Python with no unwinding, which would leave the relay as it is.
-        on_main_thread = threading.current_thread() is threading.main_thread()
-        if on_main_thread and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
-            signal.signal(signal.SIGTERM, _exit_on_signal)
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
-        if (
-            signal.getsignal(signal.SIGTERM) is _exit_on_signal
-            and threading.current_thread() is threading.main_thread()
-        ):
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
     def _open_hardware(self) -> None:
         settings, notifier, inputs = self.settings, self._notifier, self._input_settings
@@ -202,7 +190,7 @@ class Doors:
             if wired(inputs):
                 self._hardware.callback(Inputs(inputs, notifier, self._input_changed).close)
             if settings.wiegand_reader:
-                reader = WiegandReader(settings.wiegand_reader, notifier, self._card_read, self._key_pressed)
+                reader = WiegandReader(settings.wiegand_reader, notifier, self._on_card, self._on_key)
                 self._hardware.callback(reader.close)
         finally:
             self._hardware.callback(self._lock.close)  # last in, so first out
@@ -237,27 +225,8 @@ class Doors:
                 self._wiegand.cards.verdict(True)
         self._status_changed()
 
-    def _card_read(self, card: Card, read_at: float) -> None:
-        self._hand_up(self._on_card, card, read_at + GRANT_LIFETIME_S, "expired_card")
-
-    def _key_pressed(self, key: str, pressed_at: float) -> None:
-        self._hand_up(self._on_key, key, pressed_at + GRANT_LIFETIME_S, "expired_card")
-
     def _command_received(self, command: Command) -> None:
-        # A late lockdown is still wanted; a late opening is not.
-        expires_at = float("inf") if command.action == "lockdown" else command.expires_at
-        self._hand_up(self._on_command, command, expires_at, "expired_command", source=command.source)
-
-    def _hand_up(
-        self, callback: Callable[[T], None], request: T, expires_at: float, late_reason: str, **details: str
-    ) -> None:
-        def deliver() -> None:
-            if time.monotonic() < expires_at:
-                callback(request)
-            else:
-                self._notifier.event("denied", late_reason, None, **details)
-
-        self._notifier.call(deliver)
+        self._notifier.call(lambda: self._on_command(command))
 
     def _status_changed(self) -> None:
         if self._mqtt:
@@ -266,6 +235,12 @@ class Doors:
     def _show_status(self) -> None:
         if self._mqtt:
             self._mqtt.show_status()
+
+
+def _replace_sigterm(expected: object, handler: signal.Handlers | Callable[[int, object], None]) -> None:
+    """A handler of the program's own is left alone."""
+    if threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) is expected:
+        signal.signal(signal.SIGTERM, handler)
 
 
 def _exit_on_signal(number: int, _frame: object) -> None:

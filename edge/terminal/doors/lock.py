@@ -15,11 +15,6 @@ _STUCK_S = 1.0
 _STUCK = "the relay's driver does not answer"
 
 
-def force_locked(relay: RelaySettings) -> None:
-    """For after a crash: a line may keep its level when the process that held it dies."""
-    hold_locked(relay).close()
-
-
 def hold_locked(relay: RelaySettings) -> Lines:
     """Until it is closed. A line that nobody holds may also float, as on JetPack 6.0 to 6.2.1."""
     return Lines.outputs(relay.chip, [relay.line], active_low=relay.active_low)

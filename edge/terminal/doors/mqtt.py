@@ -1,7 +1,6 @@
 """Events, state and remote commands over MQTT 5. State is retained; events and commands never are."""
 
 import math
-import ssl
 import sys
 import threading
 import time
@@ -11,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from edge.errors import ConfigError
+from edge.system.network import client_context
 from edge.system.secrets import read_secret
 from edge.terminal.doors import home_assistant
 from edge.terminal.doors.extras import require
@@ -55,7 +54,7 @@ class Mqtt:
         client = paho.Client(paho.CallbackAPIVersion.VERSION2, client_id=f"facelatch-{node}", protocol=paho.MQTTv5)
         self._client = client
         if settings.tls:
-            client.tls_set_context(_tls_context(settings))
+            client.tls_set_context(client_context("mqtt", settings.ca_file, settings.cert_file, settings.key_file))
         if settings.username:
             password = settings.password_file and read_secret(settings.password_file, "mqtt.password_file")
             client.username_pw_set(settings.username, password)
@@ -145,14 +144,3 @@ class Mqtt:
             self._notifier.event("denied", "retained_command" if retained else "unknown_command", source="mqtt")
         else:
             self._on_command(Command(action, "mqtt", now + GRANT_LIFETIME_S))
-
-
-def _tls_context(settings: MqttSettings) -> ssl.SSLContext:
-    try:
-        context = ssl.create_default_context(cafile=settings.ca_file)
-        if settings.cert_file:
-            context.load_cert_chain(settings.cert_file, settings.key_file, password="")  # never prompt
-    except OSError as error:
-        files = ", ".join(filter(None, [settings.ca_file, settings.cert_file, settings.key_file]))
-        raise ConfigError(f"mqtt: cannot load the TLS files {files}: {error}") from error
-    return context

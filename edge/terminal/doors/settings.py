@@ -1,12 +1,12 @@
 """The door's sections of terminal.toml. Secrets stay in files of their own, so settings are safe to print."""
 
-import ipaddress
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
 from msgspec import Meta, Struct
 
 from edge.errors import ConfigError
+from edge.system.network import is_loopback
 from edge.terminal.doors.cards import FrameSize
 from edge.terminal.doors.records import MAX_UNLOCK_S
 
@@ -125,7 +125,7 @@ class WebhookSettings(Section, frozen=True, kw_only=True):
             raise SettingError("the webhook's url needs a host, and a port from 1 to 65535 or none")
         if url.username is not None:
             raise SettingError("the webhook's url must hold no user or password; the receiver checks the signature")
-        if url.scheme == "http" and not (self.allow_http or _is_loopback(url.hostname)):
+        if url.scheme == "http" and not (self.allow_http or is_loopback(url.hostname)):
             raise SettingError("the webhook would send names in clear text; use https, or set allow_http = true")
 
     def __repr__(self) -> str:
@@ -183,10 +183,3 @@ class DoorSettings(Section, frozen=True, kw_only=True):
             for key in keys
             if (line := getattr(section, key)) is not None
         }
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

@@ -6,12 +6,12 @@ import hmac
 import http.client
 import queue
 import socket
-import ssl
 import threading
 import time
 from urllib.parse import urlsplit, urlunsplit
 
 from edge.errors import ConfigError
+from edge.system.network import client_context
 from edge.system.secrets import read_secret
 from edge.terminal.doors.notifier import Notifier
 from edge.terminal.doors.payload import Payload
@@ -34,10 +34,7 @@ class Webhook:
         if len(self._secret) < MIN_SECRET_LENGTH:
             raise ConfigError(f"webhook.secret_file: the secret needs at least {MIN_SECRET_LENGTH} characters")
         self._url = urlsplit(settings.url)
-        try:
-            self._tls = ssl.create_default_context(cafile=settings.ca_file) if self._url.scheme == "https" else None
-        except OSError as error:
-            raise ConfigError(f"webhook.ca_file: cannot load {settings.ca_file}: {error}") from error
+        self._tls = client_context("webhook", settings.ca_file) if self._url.scheme == "https" else None
         self._timeout_s = settings.timeout_s
         self._notifier = notifier
         self._closing = threading.Event()

@@ -3,6 +3,7 @@ import shutil
 import sys
 from collections import namedtuple
 from datetime import timedelta
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -109,6 +110,11 @@ def test_a_jetsons_own_traps_are_named(doctor, tmp_path, monkeypatch):
     monkeypatch.setattr(board, "USB_DEVICES", adapter.parent)
     pins = doctor(sections=f'[relay]\nchip = "{tmp_path}/chip"\nline = 1\nactive_low = true')["pins"]
     assert "energises this relay" in pins and "floats" in pins
+    assert "`bias` does not reach" in doctor(sections='[inputs]\ncontact = 2\nbias = "pull_up"')["pins"]
+    (tmp_path / "renderD128").touch()
+    monkeypatch.setattr(board, "RENDER_NODES", tmp_path)
+    monkeypatch.setattr(board, "os", SimpleNamespace(access=lambda *_: False, R_OK=4, W_OK=2))  # even for root
+    assert f"--group-add {tmp_path.stat().st_gid}" in next(board.check_gpu_access()).cure
     assert "CH340" in doctor(sections=f'[osdp]\nport = "{tmp_path}/ttyUSB0"\nkey_file = "k"')["outputs"]
 
 

@@ -35,8 +35,8 @@ def open_doors(seen):
             doors = Doors(
                 settings,
                 on_event=on_event,
-                on_card=seen.cards.append,
-                on_key=seen.keys.append,
+                on_card=lambda card, _: seen.cards.append(card),
+                on_key=lambda key, _: seen.keys.append(key),
                 on_command=seen.commands.append,
             )
             return stack.enter_context(doors)

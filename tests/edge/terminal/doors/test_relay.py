@@ -8,7 +8,7 @@ import time
 import pytest
 
 from edge.terminal.doors import DoorError, Grant, notifier
-from edge.terminal.doors.lock import force_locked
+from edge.terminal.doors.lock import hold_locked
 from edge.terminal.doors.settings import RelaySettings
 from tests.edge.terminal.doors.support import soon, until
 
@@ -36,7 +36,7 @@ def levels(chip):
 
 def test_a_simulated_door_unlocks_and_relocks(open_doors):
     doors = open_doors()
-    assert not doors.has_real_output and doors.health() == {} and not doors.status().unlocked
+    assert doors.health() == {} and not doors.status().unlocked
     doors.grant(Grant(unlock_s=0.3))
     until(lambda: doors.status().unlocked)
     until(lambda: not doors.status().unlocked)
@@ -188,9 +188,9 @@ HOLDER = """
 import sys
 from edge.terminal.doors import Doors, DoorSettings, Grant
 from edge.terminal.doors.settings import RelaySettings
-with Doors(DoorSettings(relay=RelaySettings(chip=sys.argv[1], line=7))) as doors:
-    doors.grant(Grant(unlock_s=60))
-    raise RuntimeError(sys.stdin.read())
+doors = Doors(DoorSettings(relay=RelaySettings(chip=sys.argv[1], line=7)))
+doors.grant(Grant(unlock_s=60))
+raise RuntimeError(sys.stdin.read())
 """
 
 
@@ -204,5 +204,5 @@ def test_locked_however_the_process_ends(chip, door, end):
             process.wait(10)
     if end.startswith("kill"):
         assert chip.level(RELAY) == 1
-        force_locked(RelaySettings(chip=chip.path, line=RELAY)) if end == "kill_then_lock" else door()
+        hold_locked(RelaySettings(chip=chip.path, line=RELAY)).close() if end == "kill_then_lock" else door()
     assert levels(chip) == [0, 1, 0]

@@ -1,5 +1,6 @@
 """Getting in without a face."""
 
+import time
 from datetime import timedelta
 
 import pytest
@@ -35,6 +36,12 @@ def test_a_card_alone_opens_only_for_those_allowed_it_and_their_face_is_not_refu
     assert site.run(tap(site, "1/1"), nobody(16)) == ["no_face"]
     site.gallery.update_person(bo.replace(suspended=True))
     assert site.run(tap(site), nobody(0.1)) == ["suspended"]
+
+
+def test_a_card_or_a_pin_that_waited_for_a_stalled_loop_opens_nothing(site, bo):
+    long_ago = time.monotonic() - 3
+    assert site.run(lambda: site.terminal.present_card(Card.parse("2/2"), long_ago), nobody(0.1)) == ["expired_card"]
+    assert site.run(tap(site), lambda: site.terminal.press_keys(f"{PIN}#", long_ago), nobody(0.1)) == ["stale"]
 
 
 def test_a_card_works_while_the_camera_is_away(site):

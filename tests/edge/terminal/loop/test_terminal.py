@@ -13,7 +13,7 @@ from edge.gallery.capacity import face_limit
 from edge.gallery.pins import hash_pin
 from edge.gallery.records import Person
 from edge.terminal.audit import AuditLog
-from edge.terminal.doors import Card, DoorError
+from edge.terminal.doors import Card, Command, DoorError
 from edge.terminal.events import Event, utc_now
 from edge.terminal.screen import Message, Screen
 from tests.edge.terminal.loop.doorway import EILEEN, FPS, GRACE, HEIGHT, WIDTH, FakeTime, nobody, stand, until
@@ -109,6 +109,15 @@ def test_a_late_command_opens_nothing(site, monkeypatch, stall_s):
     monkeypatch.setattr(AuditLog, "append", lambda *arguments: time.sleep(stall_s) or append(*arguments))
     site.run(late("unlock"), late("set_mode", "hold_open"), mode(site, "lockdown"), late("end_lockdown"), live=True)
     assert states == [("normal", False), ("normal", False), ("lockdown", False)]
+
+
+def test_a_late_command_from_the_broker_is_refused_but_a_late_lockdown_holds(site):
+    def late(action):
+        return lambda: site.terminal._gate.doors._command_received(Command(action, "mqtt", time.monotonic() - 1))
+
+    script = map(late, ["unlock", "hold_open", "lockdown", "end_lockdown"])
+    assert site.run(script, until(lambda: len(site.decisions) == 3)) == ["stale", *["command_refused"] * 2]
+    assert site.reasons("mode") == ["lockdown"]
 
 
 def test_the_screen_follows_an_unlock_and_an_enrolment_in_the_sites_words(site):
