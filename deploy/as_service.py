@@ -1,5 +1,5 @@
 #!/opt/facelatch/current/bin/python
-"""`facelatch` on an installed terminal: as the service's user, with the config's gallery, key and bundle."""
+"""`facelatch` and `facelatch-export` on an installed terminal: as the service's user, with the config's defaults."""
 
 import importlib.util
 import os
@@ -9,7 +9,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from edge.errors import ConfigError
+from edge.errors import FacelatchError
 from edge.terminal.config import TerminalConfig, load_config
 
 CONFIG = Path("/etc/facelatch/terminal.toml")
@@ -47,18 +47,31 @@ def run(program: str, *arguments: str) -> None:
     os.execv(path, [str(path), *arguments])
 
 
-def main(arguments: list[str]) -> None:
+def refresh_engines(config: TerminalConfig) -> None:
+    """For the bundle that the terminal will open, which need not be the one that was installed last."""
+    if config.backend != "cpu" and importlib.util.find_spec("tensorrt"):  # if it is missing, `run` says so
+        from edge.gallery.bundles import bundle_for
+
+        run(
+            "facelatch-export",
+            "engines",
+            "--bundle",
+            str(bundle_for(config.gallery, config.bundle, config.key_file).folder),
+        )
+
+
+def main(called_as: str, *arguments: str) -> None:
     become_the_service()
     try:
         config = load_config(CONFIG)
-    except ConfigError as error:
+        take_defaults(config)
+        if arguments == ("--refresh-engines",):
+            refresh_engines(config)
+        else:
+            run("facelatch-export" if Path(called_as).name == "facelatch-export" else "facelatch", *arguments)
+    except FacelatchError as error:
         sys.exit(f"Error: {error}")
-    take_defaults(config)
-    if arguments != ["--refresh-engines"]:
-        run("facelatch", *arguments)
-    elif config.backend != "cpu" and importlib.util.find_spec("tensorrt"):  # if it is missing, `run` says so
-        run("facelatch-export", "engines")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main(*sys.argv)

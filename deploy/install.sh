@@ -122,6 +122,7 @@ activate() {
     install -D -m 644 -t "$root/etc/udev/rules.d" "$1"/deploy/*.rules
     mkdir -p "$root/usr/local/bin"
     point "$root/usr/local/bin/facelatch" "$OPT/current/deploy/as_service.py"
+    point "$root/usr/local/bin/facelatch-export" "$OPT/current/deploy/as_service.py"
     point "$root/usr/local/bin/facelatch-key" "$OPT/current/deploy/facelatch-key"
     sync -f "$OPT"
     manage daemon-reload
@@ -169,6 +170,7 @@ install_release() {
     echo "installed $release"
     [[ -n $old ]] || cat << NEXT
 Next: edit $CONFIG, then
+  sudo facelatch-export fetch
   sudo facelatch --refresh-engines
   sudo facelatch gallery import PHOTOS
   sudo facelatch doctor

@@ -1,3 +1,4 @@
+import os
 import sys
 from pathlib import Path
 
@@ -25,6 +26,10 @@ def test_systemd_accepts_the_units(tmp_path):
     result = run("systemd-analyze", "verify", *units)
     assert result.returncode == 0, result.stderr
     assert "facelatch" not in result.stderr  # an unknown setting is only a warning
+    parsed = run(
+        "systemd-analyze", "verify", tmp_path / "facelatch.service", env=os.environ | {"SYSTEMD_LOG_LEVEL": "debug"}
+    )
+    assert "After: nvpmodel.service" in parsed.stdout
 
 
 @pytest.mark.parametrize(

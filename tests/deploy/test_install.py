@@ -79,6 +79,7 @@ def test_install_enrol_run_update_and_roll_back(kit, tmp_path_factory, monkeypat
     )
     config.write_text(edited)
     assert facelatch("door", "config") == (DEPLOY / "terminal.toml").read_text()  # from the wheel
+    assert "door bundle" in run(root / "usr/local/bin/facelatch-export", "fetch", "--help").stdout
     (root / "photos/Grace").mkdir(parents=True)
     Image.fromarray(portraits()["Grace Hopper"][..., ::-1]).save(root / "photos/Grace/1.png")
     facelatch("gallery", "import", root / "photos")
