@@ -1,6 +1,7 @@
 """Many visits through the real terminal loop, from public test photos. The networks run once on each photo.
 
-FACELATCH_TEST_BUNDLE names a bundle to measure in the starter's place. Its liveness check is left off.
+FACELATCH_TEST_BUNDLE names a bundle to measure in the starter's place. Its liveness check is off unless a test
+asks for it, since these pictures are stills.
 """
 
 import itertools
@@ -77,7 +78,7 @@ def play(site, visits, apart_s=100.0, before=lambda visit: None, **settings):
                 showing.append((visit, len(looks) - 1))
                 yield Frame(EMPTY, next(numbers), now_s := now_s + apart_s)
 
-    site.run(frames(), bundle=BUNDLE, liveness={"enabled": False}, **settings)
+    site.run(frames(), bundle=BUNDLE, **{"liveness": {"enabled": False}} | settings)
     outcomes = [[] for _ in visits]
     for event in site.events:
         if event.type in ("granted", "denied"):

@@ -104,6 +104,9 @@ def test_people_in_real_masks_get_in(site, data, analyzer):
     first = sum(right[masked[0]] for _, masked in people)
     print(f"first masked photos: {first} of {len(people)}; all: {sum(right.values())} of {len(photos)}")
     print(Counter(event.reason for outcome in outcomes.values() for event, _ in outcome))
+    if analyzer.bundle.manifest.liveness:
+        checked = play(site, [[(masked[0], 5)] for _, masked in people], liveness={})
+        print("first photos, with liveness:", Counter(event.reason for seen in checked for event, _ in seen))
     assert all(right[path] or not granted(outcome) for path, outcome in outcomes.items())
     assert first >= len(people) / 2
 
