@@ -138,7 +138,7 @@ def dictionary(
 @click.option("--filters", type=click.Choice(["srda", "pca"]), default="srda", show_default=True)
 @cropped_option
 def srdanet(analyzer: "Analyzer", folder: Path, strangers: Path, filters: Any, cropped: bool) -> "Fitted":
-    """An SRDANet trunk and its gallery, from a folder of photos for each of nine people or more."""
+    """An SRDANet trunk and its gallery, from a folder of photos for each person."""
     from facelatch_lab.methods.framing import Framing
     from facelatch_lab.methods.matchers import FittedGallery, HistogramMatcher
     from facelatch_lab.methods.srdanet.network import HEIGHT, WIDTH, Settings, Trunk

@@ -1,6 +1,6 @@
 """The network: two stages of filters, a binary code for each pixel, and a histogram of the codes in each block."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
@@ -10,13 +10,12 @@ from numpy.typing import NDArray
 from facelatch_lab.methods.fitted import FitError
 from facelatch_lab.methods.framing import Framing, Greys
 from facelatch_lab.methods.linear import TINY, Matrix
-from facelatch_lab.methods.srdanet.filters import Moments, convolve, pca_filters, srda_filters
+from facelatch_lab.methods.srdanet.filters import Scatters, convolve, pca_filters, srda_filters
 
 Histograms = NDArray[np.uint8]  # (N, blocks, first filters * codes)
 
 WIDTH, HEIGHT = 48, 56
 BLOCK = 8  # pixels a side; a count must fit a byte
-FEWEST_PEOPLE = 9  # c people give c - 1 filters
 DROP_ABOVE = 1 / 3  # of a block covered
 _FLAT = 1e-6  # a response this small is rounding, whose sign means nothing
 
@@ -26,8 +25,7 @@ class Settings:
     filters: Literal["srda", "pca"] = "srda"
     count: int = 8  # in each stage
     size: int = 7
-    stride: int = 1  # between the patches learned from
-    ridge: float = 100.0  # times the patches' mean variance
+    ridge: float = 0.3  # times the patches' mean variance
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,17 +39,18 @@ class Trunk:
     @classmethod
     def fit(cls, greys: Greys, people: Sequence[str], framing: Framing, settings: Settings) -> "Trunk":
         names, labels = np.unique(people, return_inverse=True)
-        if len(names) < FEWEST_PEOPLE:
-            raise FitError(f"a trunk needs pictures of at least {FEWEST_PEOPLE} people, and there are {len(names)}")
+        if len(names) < 2:
+            raise FitError(f"a trunk needs pictures of two people or more, and there is {len(names)}")
 
-        def learn(maps: Iterable[Greys]) -> Matrix:
-            moments = Moments.of(zip(labels.tolist(), maps, strict=True), len(names), settings.size, settings.stride)
+        def learn(maps_of: Callable[[Greys], Greys]) -> Matrix:
+            by_person = (map(maps_of, greys[labels == label, None]) for label in range(len(names)))
+            scatters = Scatters.of(by_person, settings.size)
             if settings.filters == "pca":
-                return pca_filters(moments, settings.count)
-            return srda_filters(moments, settings.count, settings.ridge)
+                return pca_filters(scatters, settings.count)
+            return srda_filters(scatters, settings.count, settings.ridge)
 
-        first = learn(grey[None] for grey in greys)
-        return cls(framing, first, learn(convolve(grey[None], first) for grey in greys))
+        first = learn(lambda grey: grey)
+        return cls(framing, first, learn(lambda grey: convolve(grey, first)))
 
     def histograms(self, greys: Greys) -> Histograms:
         rows, columns = np.indices(greys.shape[1:]) // BLOCK
