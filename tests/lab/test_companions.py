@@ -1,3 +1,4 @@
+import itertools
 import json
 import subprocess
 import sys
@@ -110,6 +111,24 @@ def test_expressions_are_fitted_named_and_evaluated(facelatch, tmp_path):
     assert clean == dict.fromkeys(["RRC", "CRC", "SRC"], (100, 16))
     wrong = facelatch("landmarks", tmp_path / "a.png", "--model", tmp_path / "model")
     assert wrong.exit_code == 2 and "facelatch fit landmarks" in wrong.stderr
+
+
+def test_ars_second_session_is_enrolled_learned_from_and_tested(facelatch, portrait, tmp_path):
+    """People look quite different in the second session, so its probes are named only if its neutral photo is known."""
+    (crop,) = aligned(portrait[0], [portrait[1]])
+
+    def evaluate(*numbers):
+        for person, number in itertools.product(range(10), numbers):
+            look = cv2.addWeighted(crop, 0.8, texture(2 * person + (number > 13), 112), 0.2, 0)
+            save(tmp_path / f"p{person}/M-{person:03}-{number:02}.png", cv2.add(look, texture(99 + number, 112) // 40))
+        measures = lines(facelatch("eval", "ar", tmp_path, "--method", "mixed-dictionary", "--json"))
+        return {(one["condition"], one["method"]): (one["value"], one["total"]) for one in measures}
+
+    first = evaluate(1, 11)
+    assert (first["neutral", "all"], first["scarf", "scheme 4, pixels"]) == ((0, 8), (100, 8))
+    both = evaluate(14, 24)
+    assert (both["neutral", "all"], both["scarf", "scheme 4, pixels"]) == ((100, 8), (100, 16))
+    assert both["training", "scheme 4, pixels"][1] == 8 * 2 + 2 * 4
 
 
 def test_occlusion_is_found_in_a_photo(facelatch, portrait, tmp_path):

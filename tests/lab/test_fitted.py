@@ -53,8 +53,8 @@ def test_another_kind_a_later_format_and_a_nan_are_named(tmp_path):
     data = fitted.encode(TOY)
     with pytest.raises(FitError, match="facelatch fit other"):
         load(tmp_path, data, Other)
-    with pytest.raises(FitError, match="has format 2"):
-        load(tmp_path, data[:8] + b"\2" + data[9:])
+    with pytest.raises(FitError, match="has format 3"):
+        load(tmp_path, data[:8] + b"\3" + data[9:])
     with pytest.raises(FitError, match="NaN"):
         load(tmp_path, fitted.encode(Toy("", np.array([np.nan]))))
 

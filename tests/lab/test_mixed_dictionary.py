@@ -51,6 +51,24 @@ def test_variations_from_other_people_see_through_a_cover(scheme):
     assert accuracy(None) < 0.7
 
 
+def covered_faces(faces, rng):
+    """Each cover is far larger than a face, and like the others without being one of them."""
+    covers = np.random.default_rng(1).standard_normal((400, 30)) / np.arange(1, 31)
+    return (faces + covers @ rng.normal(0, 12, (30, faces.shape[1]))).astype(np.float32)
+
+
+def test_large_covers_neither_hide_a_face_nor_send_it_to_whoever_has_the_most_unlike_photos():
+    rng = np.random.default_rng(0)
+    faces, unlikeness = rng.standard_normal((400, 40)), np.linspace(0, 3, 30)
+    enrolled = np.hstack([faces[:, :30] + unlikeness * rng.standard_normal((400, 30)) for _ in range(2)])
+    gallery = Samples(enrolled.astype(np.float32), [f"{person:02}" for person in range(30)] * 2)
+    varied = np.hstack([faces[:, 30:].astype(np.float32), covered_faces(np.tile(faces[:, 30:], 8), rng)])
+    model = MixedDictionary.fit(gallery, Samples(varied, list("abcdefghij") * 9), Settings())
+    coded = model.code(covered_faces(faces[:, :30], rng))
+    assert (coded.nearest(model.settings.code_weight) == np.arange(30)).all()
+    assert coded.cosines.diagonal().min() > coded.cosines[~np.eye(30, dtype=bool)].max()
+
+
 @pytest.mark.parametrize(
     ("values", "people", "others", "cause"),
     [

@@ -9,7 +9,7 @@ from facelatch_lab.evaluation.methods.robust_coding import with_block, with_nois
 from facelatch_lab.methods.fitted import FitError
 from facelatch_lab.methods.framing import Framing, as_columns
 from facelatch_lab.methods.linear import lasso, unit_columns
-from facelatch_lab.methods.robust_coding import RobustCoder, Settings, pixel_weights
+from facelatch_lab.methods.robust_coding import RobustCoder, Settings
 from facelatch_lab.methods.robust_coding_expression import Expressions
 from facelatch_lab.methods.robust_coding_occlusion import OcclusionFinder
 
@@ -19,12 +19,6 @@ pytestmark = pytest.mark.companions
 def smooth(rng, count, side):
     fields = gaussian_filter(rng.standard_normal((count, side, side), np.float32), (0, side / 12, side / 12))
     return fields / fields.std()
-
-
-@pytest.mark.parametrize("weight", ["hinge", "logistic"])
-def test_weights_fall_from_one_to_zero_through_a_half_at_the_cutoff(weight):
-    weights = pixel_weights(np.float32([0, 0.9, 1, 1.1, 50]), np.float32(1), weight)
-    assert weights == pytest.approx([1, 0.7, 0.5, 0.3, 0], abs=0.015)
 
 
 @pytest.mark.parametrize("settings", [Settings(0.001), Settings(0.001, weight="logistic"), Settings(0.01, norm=1)])

@@ -12,7 +12,7 @@ import numpy as np
 from edge.errors import FacelatchError
 
 MAGIC = b"FLFITTED"
-VERSION = 1
+VERSION = 2  # a dictionary of format 1 has no `damping`
 HEADER = struct.Struct("<8sH16s")  # magic, version, kind; then MessagePack, then the SHA-256 of all before it
 CHECKSUM_BYTES = 32
 MAX_BYTES = 1 << 30
@@ -44,8 +44,8 @@ def load(path: Path, *kinds: type[Model]) -> Model:
             raise FitError(f"{path} is not a file that `facelatch fit` wrote")
         rest = memoryview(file.read())
     _, version, padded_kind = HEADER.unpack(header)
-    if version != VERSION:
-        raise FitError(f"{path} has format {version}, and this release reads format {VERSION}")
+    if not 1 <= version <= VERSION:
+        raise FitError(f"{path} has format {version}, and this release reads up to {VERSION}")
     body, checksum = rest[:-CHECKSUM_BYTES], rest[-CHECKSUM_BYTES:]
     if hashlib.sha256(header + body).digest() != checksum:
         raise FitError(f"{path} is cut off or damaged; fit it again")

@@ -1,8 +1,10 @@
 """The mixed dictionary's experiments on AR and LFW, beside SRC, CRC and FDDL on the same features."""
 
 import random
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,12 +30,15 @@ CRC_RIDGE, SRC_SPARSITY = 0.01, 0.01
 LFW_PEOPLE, LFW_ENROLLED, LFW_OTHERS = 139, 3, (19, 39, 59, 79)
 WHOLE = replace(PIXELS, cropped=True)
 SIZES = ((30, 40), (60, 80), (120, 165))
-DIMENSIONS = (100, 150, 200, 250, 300)
+DIMENSIONS = range(100, 501, 50)
+SECOND_NEUTRAL = re.compile(r"(?<!\d)0*14$")  # AR's photo 14 opens its second session
 LAMBDAS = (0.001, 0.005, 0.01, 0.05, 0.1)
 
 
 def ar(trial: Trial) -> Iterator[Measure]:
-    dataset, others = split_ar(read_ar(trial.folder))
+    dataset, others = both_sessions(trial.folder)
+    photos_each = np.unique([photo.person for photo in dataset.references], return_counts=True)[1]
+    yield Measure.share("neutral", "all", "people enrolled from both sessions", photos_each > 1)
     if trial.sweep:
         yield from _sweeps(trial, dataset, others)
         return
@@ -43,6 +48,19 @@ def ar(trial: Trial) -> Iterator[Measure]:
     yield from (main_path(trial, name, dataset.references, photos) for name, photos in dataset.probes.items())
     if trial.strangers:
         yield from _rejection(trial, dataset, others, trial.strangers)
+
+
+def both_sessions(folder: Path) -> tuple[Dataset, list[Labelled]]:
+    """The paper's split. Each session's neutral photo is enrolled; the probes are the rest of both."""
+    dataset, others = split_ar(read_ar(folder))
+    photos = [Labelled(person, path) for person, paths in photos_by_folder(folder).items() for path in paths]
+    neutral = [photo for photo in photos if SECOND_NEUTRAL.search(photo.path.stem)]
+
+    def extended(known: list[Labelled]) -> list[Labelled]:
+        people = {photo.person for photo in known}
+        return [*known, *(photo for photo in neutral if photo.person in people)]
+
+    return replace(dataset, references=extended(dataset.references)), extended(others)
 
 
 def lfw(trial: Trial) -> Iterator[Measure]:
@@ -120,7 +138,8 @@ def _compare(
 def _rejection(trial: Trial, dataset: Dataset, others: list[Labelled], strangers: NamedFaces) -> Iterator[Measure]:
     """As `facelatch match` would: aligned faces, with three quarters of the people enrolled and the rest strangers."""
     analyzer = trial.subjects.analyzer
-    enrolled = trial.aligned([photo for place, photo in enumerate(dataset.references) if place % 4])
+    outsiders = sorted({photo.person for photo in dataset.references})[::4]
+    enrolled = trial.aligned([photo for photo in dataset.references if photo.person not in outsiders])
     for name, embedder in (("pixels", None), ("embeddings", analyzer)):
         matcher = DictionaryMatcher.fit(enrolled, trial.aligned(others), Settings(), PIXELS, embedder)
         gallery = FittedGallery.calibrated(matcher, strangers.pictures, analyzer)
@@ -136,7 +155,7 @@ def _sweeps(trial: Trial, dataset: Dataset, others: list[Labelled]) -> Iterator[
     sets = trial.whole(dataset.references), trial.whole(others), probes
     for size in SIZES:
         gallery, varied, asked = (_samples(trial, faces, Framing(*size, cropped=True)) for faces in sets)
-        for dimensions in DIMENSIONS:
+        for dimensions in (count for count in DIMENSIONS if count < len(gallery.people) + len(varied.people)):
             where, base = f"{size[0]}x{size[1]}, {dimensions} dimensions", Settings(dimensions=dimensions)
             trials = {"defaults": base}
             is_swept = size == SIZES[0] and dimensions % 100 == 0
