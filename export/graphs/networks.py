@@ -88,9 +88,7 @@ def _import_pyramid(source: ModelProto, path: Path) -> tuple[Network, DetectorSe
     if others or layout not in _PYRAMIDS or len(layout) * len(STRIDES) != len(heads):
         raise ExportError(f"{path} is not a detector that facelatch can read: {_KNOWN}")
 
-    for node in model.graph.node:
-        if node.op_type == "Resize" and len(node.input) == 4:  # to a size that may be written in; these always double
-            node.input[2:] = [simplify.add_weight(model, f"{node.output[0]}.scales", np.array([1, 1, 2, 2], "f4"))]
+    free_upsampling(model)
     row = simplify.add_weight(model, "level.shape", np.array([0, sum(layout), -1]))
     for stride, level in zip(STRIDES, levels, strict=True):
         model.graph.node.append(helper.make_node("Concat", level, [f"level.{stride}"], axis=1))
@@ -107,6 +105,14 @@ def _import_pyramid(source: ModelProto, path: Path) -> tuple[Network, DetectorSe
     if not same or not network.output_shape(*_CANVAS):
         raise ExportError(f"{path} looks like {settings.decoder}, but cannot be made to take pictures of any size")
     return network, settings
+
+
+def free_upsampling(model: ModelProto) -> ModelProto:
+    """In place. A pyramid's file may have the sizes of its levels written in, and each always doubles the last."""
+    for node in model.graph.node:
+        if node.op_type == "Resize" and len(node.input) == 4:
+            node.input[2:] = [simplify.add_weight(model, f"{node.output[0]}.scales", np.array([1, 1, 2, 2], "f4"))]
+    return model
 
 
 def _before_reshaping(tensor: str, makers: dict[str, NodeProto]) -> str:

@@ -28,7 +28,7 @@ from edge.backends.cpu import CpuBackend
 from edge.backends.views import shrink
 from edge.bundle import Bundle
 from edge.bundle.patterns import CLEAR, MOUTH, NOSE, describe
-from edge.cameras import Camera, CameraSettings, Frame, open_camera
+from edge.cameras import CameraSettings, open_camera
 from edge.cameras.base import Image
 from edge.cli.options import EXISTING_FOLDER, backend_option, bundle_option
 from edge.gallery.records import Person, Template
@@ -39,6 +39,7 @@ from edge.terminal.loop import Terminal
 from edge.vision.alignment import similarity
 from edge.vision.analyzer import Analyzer
 from edge.vision.liveness import Liveness
+from facelatch_lab.bench.door import Reel
 
 BARE = ["videos/unmasked_man.mp4", "spoof/real.mp4"]
 MASKED = ["videos/masked_woman.mp4", "videos/putting_on_mask.mp4"]
@@ -46,28 +47,6 @@ MASK_IS_ON = {"videos/putting_on_mask.mp4": 60}
 REPLAY = "spoof/fake.mp4"
 
 data_argument = click.argument("data", type=EXISTING_FOLDER)
-
-
-class Reel(Camera):
-    """Frames from memory, as a video file would give them."""
-
-    live, name, fault = False, "reel", None
-
-    def __init__(self, pictures: Iterator[Image], fps: float = 25) -> None:
-        self._frames = (Frame(picture, number, number / fps) for number, picture in enumerate(pictures))
-        self._ended, self.read_at_cpu_s = False, 0.0
-
-    def read(self, timeout: float | None = None) -> Frame | None:
-        frame = next(self._frames, None)
-        self._ended, self.read_at_cpu_s = frame is None, time.thread_time()
-        return frame
-
-    @property
-    def ended(self) -> bool:
-        return self._ended
-
-    def close(self) -> None:
-        self._ended = True
 
 
 class Replayed:

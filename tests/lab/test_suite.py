@@ -3,7 +3,9 @@ import json
 import numpy as np
 import pytest
 
-from facelatch_lab.bench.peers import OpenCvPair
+from edge.backends.cpu import open_session
+from facelatch_lab.bench.cases import Case
+from facelatch_lab.bench.peers import OpenCvPair, _with_free_sides
 from facelatch_lab.bench.scenes import scene_frames
 from facelatch_lab.bench.suite import OURS, _compare
 from facelatch_lab.bench.timing import Timing, race
@@ -15,6 +17,20 @@ def test_bench_prints_a_line_a_case(facelatch):
     assert (started["case"], frame["case"], frame["faces"]) == ("help", "enrolled-100", 1)
     assert frame["stages_ms"].keys() == {"detector", "occlusion", "trunk", "search", "other"}
     assert "peer" not in frame and "without OpenCV" in result.stderr
+
+
+def test_the_doors_case_times_real_grants_beside_the_peer(facelatch, models, monkeypatch):
+    monkeypatch.setattr("facelatch_lab.cli.bench.CASES", [Case("door", "door", enrolled=20)])
+    monkeypatch.setattr("facelatch_lab.bench.door.TURNS", 1)
+    door = json.loads(facelatch("bench", "--seconds", 0, "--models", models, "--json").stdout)
+    assert (door["case"], door["calls"], door["faces"]) == ("door", 3, 1)
+    assert door["peers"][OpenCvPair.name]["faces"] == 1
+
+
+def test_an_scrfd_file_of_one_size_is_freed_for_the_peer(models):
+    session = open_session(_with_free_sides(models / "scrfd_500m_kps.onnx"), 1)
+    scores, *_ = session.run(None, {session.get_inputs()[0].name: np.zeros((1, 3, 256, 320), np.float32)})
+    assert scores.size == 2 * 32 * 40
 
 
 @pytest.mark.parametrize(("size", "faces", "masked"), [((640, 480), 0, False), ((1280, 720), 4, True)])

@@ -105,9 +105,14 @@ class MaskedIndex:
         hit = Hit("", float(unit(probe) @ unit(enrolled)), pattern, lengths[0], lengths[1], near, pattern != CLEAR)
         return Neighbours(hit, np.zeros(0, np.float32), 1)
 
+    def forget(self) -> None:
+        """Drop what is remembered of the people who were found lately."""
+        self._nearness_of.cache_clear()
+        self._embeddings.forget()
+
     def close(self) -> None:
         self._closed = True
-        self._nearness_of.cache_clear()
+        self.forget()
         self._catalogue.close()
         if self._cohort:
             self._cohort.close()

@@ -7,7 +7,7 @@ from typing import Literal
 @dataclass(frozen=True)
 class Case:
     name: str
-    kind: Literal["frame", "search", "identify", "help"] = "frame"
+    kind: Literal["door", "frame", "stills", "search", "identify", "help"] = "frame"
     size: tuple[int, int] = (640, 480)
     faces: int = 1
     masked: bool = False
@@ -18,7 +18,9 @@ CASES = (
     Case("help", "help", faces=0, enrolled=100),
     Case("cold-identify-100", "identify", enrolled=100),
     Case("enrolled-100", enrolled=100),
+    Case("door", "door"),
     Case("frame"),
+    Case("stills", "stills"),
     Case("masked", masked=True),
     Case("720p", size=(1280, 720)),
     Case("1080p", size=(1920, 1080)),

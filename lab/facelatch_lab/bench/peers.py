@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge.bundle.manifest import Shape
-from edge.errors import FacelatchError
 
 OPENCV_FILES = ("yunet_2023mar.onnx", "sface.onnx")
 INSIGHTFACE_FILES = ("scrfd_500m_kps.onnx", "mobilefacenet.onnx")
@@ -66,10 +65,8 @@ class InsightFace:
 
         from edge.backends.cpu import open_session
 
-        session = open_session(self._detector_file.read_bytes(), self._threads)
+        session = open_session(_with_free_sides(self._detector_file), self._threads)
         detector = SCRFD(session=session, static_shape_sessions=False)
-        if detector.static_input_size:
-            raise FacelatchError(f"{self._detector_file} takes one size only; the peer needs SCRFD with free sides")
         gallery = random_embeddings(enrolled, self._trunk.output_shape[1])
 
         def run(frame: NDArray[np.uint8]) -> int:
@@ -79,6 +76,21 @@ class InsightFace:
             return len(_nearest(gallery, np.vstack([self._trunk.get_feat(norm_crop(frame, one)) for one in landmarks])))
 
         return run
+
+
+def _with_free_sides(path: Path) -> bytes:
+    """An SCRFD file may be fixed at 640x640, and would then have more to do than we have."""
+    import onnx
+
+    from export.graphs.networks import free_upsampling
+
+    model = free_upsampling(onnx.load(path))
+    del model.graph.value_info[:]
+    for side in model.graph.input[0].type.tensor_type.shape.dim[2:]:
+        side.dim_param = "?"
+    for output in model.graph.output:
+        output.type.tensor_type.shape.dim[-2].dim_param = "cells"
+    return model.SerializeToString()
 
 
 def cpu_peers(models: Path | None, threads: int, say: Callable[[str], None]) -> Iterator[Peer]:

@@ -4,7 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -15,14 +15,18 @@ from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 from edge.bundle import Bundle
+from edge.bundle.installed import chosen_bundle
 from edge.bundle.manifest import Precision
+from edge.cameras import CameraSettings
 from edge.enrolment import Applicant, Enroller, Photo
 from edge.gallery.store import Gallery
 from edge.recognizer import Recognizer
 from edge.samples import portraits
+from edge.terminal.config import AccessSettings, TerminalConfig
 from facelatch_lab.bench.cases import Case
+from facelatch_lab.bench.door import race_at_the_door
 from facelatch_lab.bench.fillers import Fillers
-from facelatch_lab.bench.peers import Peer, cpu_peers, flat_search
+from facelatch_lab.bench.peers import Peer, Pipeline, cpu_peers, flat_search
 from facelatch_lab.bench.processes import run_command
 from facelatch_lab.bench.scenes import scene_frames
 from facelatch_lab.bench.timing import Stopwatch, Timing, race
@@ -44,10 +48,10 @@ class Suite:
     """Keeps its gallery in `folder`. Both portraits are enrolled, so frames end in a match and its exact score."""
 
     def __init__(self, folder: Path, settings: Settings, resources: ExitStack, say: Callable[[str], None]) -> None:
-        self._folder, self._settings = folder, settings
+        self._folder, self._settings = folder, replace(settings, bundle=chosen_bundle(settings.bundle).folder)
         self._gallery, self._key = folder / "gallery", folder / "key"
         Gallery.open_or_create(
-            self._gallery, Bundle(settings.bundle).manifest.feature_space, key_file=self._key
+            self._gallery, Bundle(self._settings.bundle).manifest.feature_space, key_file=self._key
         ).close()
         self.recognizer = resources.enter_context(self._open(settings.backend))
         with Enroller(self.recognizer.gallery, [self.recognizer.analyzer]) as enroller:
@@ -68,7 +72,8 @@ class Suite:
             for recognizer in filter(None, (self.recognizer, self._plain)):
                 recognizer.index.refresh()
             frames = scene_frames(self.recognizer.analyzer, case.size, case.faces, case.masked)
-            measure = {"frame": self._frames, "search": self._search}.get(case.kind, self._process)
+            kinds = {"door": self._door, "frame": self._frames, "stills": self._stills, "search": self._search}
+            measure = kinds.get(case.kind, self._process)
             with threadpool_limits(self._settings.threads):
                 result = measure(case, frames)
             yield {
@@ -78,13 +83,37 @@ class Suite:
                 "backend": self.recognizer.backend.description,
             }
 
-    def _frames(self, case: Case, frames: list[NDArray[np.uint8]]) -> dict[str, Any]:
-        canvas, _ = self.recognizer.analyzer.detector.fit(frames[0])
-        rivals = {OURS: lambda frame: len(self.recognizer.identify_frame(frame))}
+    def _pipelines(self, case: Case, frame: NDArray[np.uint8]) -> dict[str, Pipeline]:
+        """The peers'."""
+        canvas, _ = self.recognizer.analyzer.detector.fit(frame)
         peers = {peer.name: peer.pipeline(case.size, canvas, case.enrolled) for peer in self._peers}
         if plain := self._plain:
             peers["the usual TensorRT pipeline"] = lambda frame: len(plain.identify_frame(frame))
-        result, stages = _compare(race(rivals | peers, frames, self._settings.seconds)), self._stages(frames)
+        return peers
+
+    def _door(self, case: Case, frames: list[NDArray[np.uint8]]) -> dict[str, Any]:
+        settings = self._settings
+        chosen: dict[str, Any] = {"bundle": settings.bundle, "backend": settings.backend, "threads": settings.threads}
+        access = AccessSettings(factors="face")
+        config = TerminalConfig(
+            gallery=self._gallery, key_file=self._key, camera=CameraSettings("reel"), access=access, **chosen
+        )
+        return _compare(race_at_the_door(config, OURS, self._pipelines(case, frames[0]), frames, settings.seconds))
+
+    def _stills(self, case: Case, frames: list[NDArray[np.uint8]]) -> dict[str, Any]:
+        """What `identify` does for each picture, from the bytes of a JPEG file."""
+
+        def decoding(run: Pipeline) -> Callable[[bytes], int]:
+            return lambda file: run(np.asarray(cv2.imdecode(np.frombuffer(file, np.uint8), cv2.IMREAD_COLOR), np.uint8))
+
+        rivals = {name: decoding(run) for name, run in self._pipelines(case, frames[0]).items()}
+        rivals[OURS] = lambda file: len(self.recognizer.identify(file))
+        files = [cv2.imencode(".jpg", frame)[1].tobytes() for frame in frames]
+        return _compare(race(rivals, files, self._settings.seconds))
+
+    def _frames(self, case: Case, frames: list[NDArray[np.uint8]]) -> dict[str, Any]:
+        rivals = {OURS: lambda frame: len(self.recognizer.identify_frame(frame))} | self._pipelines(case, frames[0])
+        result, stages = _compare(race(rivals, frames, self._settings.seconds)), self._stages(frames)
         outside = (stages.get("search", 0) + stages["other"]) / sum(stages.values())
         return result | {"stages_ms": stages, "outside_networks": outside}
 

@@ -36,10 +36,11 @@ def race(
             while (start := time.perf_counter()) < until or len(times) < enough:
                 run(inputs[len(times) % len(inputs)])
                 times.append(1000 * (time.perf_counter() - start))
-    return {
-        name: Timing(float(np.median(times)), float(np.percentile(times, 99)), len(times), faces[name])
-        for name, times in samples.items()
-    }
+    return {name: timing_of(times, faces[name]) for name, times in samples.items()}
+
+
+def timing_of(times_ms: Sequence[float], faces: float) -> Timing:
+    return Timing(float(np.median(times_ms)), float(np.percentile(times_ms, 99)), len(times_ms), faces)
 
 
 class Stopwatch:

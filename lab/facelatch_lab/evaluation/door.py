@@ -27,7 +27,7 @@ class Attempt:
 
 
 class Failure(NamedTuple):
-    error: Literal["false reject", "false accept"]
+    error: Literal["false reject", "false accept", "wrong person"]
     condition: str
     enrolled: int
     photo: str
@@ -76,7 +76,11 @@ def try_gallery(
 def _failure(attempt: Attempt, verdict: Verdict, nearest: str | None, enrolled: Mapping[str, Sized]) -> Failure:
     reason = verdict.reason if attempt.subject else "no_face"
     return Failure(
-        error="false accept" if verdict.matched else "false reject",
+        error="false reject"
+        if not verdict.matched
+        else "wrong person"
+        if attempt.person in enrolled
+        else "false accept",
         condition=attempt.condition,
         enrolled=len(enrolled),
         photo=str(attempt.photo or ""),
