@@ -23,12 +23,13 @@ class HostScores:
         self.values = values  # minus infinity at absent rows
 
     def highest(self, count: int) -> tuple[NDArray[np.intp], NDArray[np.float32]]:
-        scores, groups, floor = self.values, 8 * count, _LOWEST
+        scores, groups, floor = self.values, 32 * count, _LOWEST
         if len(scores) > groups:  # the groups' peaks bound the answer from below, for a fraction of a partition's cost
-            peaks = scores[: len(scores) // groups * groups].reshape(-1, groups).max(axis=0)
-            floor = max(np.partition(peaks, -count)[-count], floor)
-        places = np.flatnonzero(scores >= floor)
-        places = places[np.argsort(-scores[places])[:count]]
+            peaks = np.maximum.reduce(scores[: len(scores) // groups * groups].reshape(-1, groups))
+            peaks.sort()
+            floor = max(peaks[-count], floor)
+        (places,) = (scores >= floor).nonzero()
+        places = places[(-scores[places]).argsort()[:count]]
         return places, scores[places]
 
 

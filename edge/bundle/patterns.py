@@ -26,8 +26,10 @@ def widen(pattern: int, known: Collection[int]) -> int | None:
     return min(wider, key=lambda other: (other.bit_count(), -other), default=None)
 
 
-def closest(pattern: int, known: Iterable[int]) -> int:
+def closest(pattern: int, known: Collection[int]) -> int:
     """The known pattern that differs from this one in the fewest blocks; the more covered of two such."""
+    if pattern in known:
+        return pattern
     return min(known, key=lambda other: ((other ^ pattern).bit_count(), -other))
 
 

@@ -2,11 +2,12 @@
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal
 
 import numpy as np
 
-from edge.bundle.manifest import Calibration, CohortCalibration
+from edge.bundle.manifest import Calibration
 from edge.bundle.patterns import closest
 from edge.errors import ConfigError
 from edge.gallery.matches import Hit, Neighbours
@@ -43,6 +44,7 @@ class Thresholds:
             raise ConfigError(f"the false-accept rate must be from 1e-6 to 0.01, got {false_accept_rate}")
         self._calibration, self._cohort, self._rate = calibration, calibration.cohort, false_accept_rate
         self._rarities = -np.array(calibration.log_rates)
+        self.margin, self._allowances = lru_cache(256)(self._margin), lru_cache(256)(self._find_allowances)
 
     def largest_gallery(self, attempts: float = 1) -> int:
         """The most people for whom the calibration supports the false-accept rate."""
@@ -56,7 +58,7 @@ class Thresholds:
         """The cosine that impostors reach, with the rate shared among `attempts` searches of `templates` faces."""
         return self._bar(self._calibration.scores[pattern], max(templates, 1) * attempts)
 
-    def margin(self, pattern: int, people: int, attempts: float = 1) -> float:
+    def _margin(self, pattern: int, people: int, attempts: float = 1) -> float:
         """How far a cosine must exceed the two faces' nearness to other people; without a cohort, the cosine itself."""
         if self._cohort is None:
             return self.calibrated(pattern, people, attempts)
@@ -70,9 +72,8 @@ class Thresholds:
             return Verdict("uncover" if neighbours.people else "empty_gallery")
         people = 1 if claimed else neighbours.people
         if self._cohort and best.nearness is not None:
-            bar = (
-                best.nearness + self.margin(best.pattern, people, attempts) + _allowance(self._cohort, neighbours, best)
-            )
+            small, covered = self._allowances(best.pattern, neighbours.people)
+            bar = best.nearness + self.margin(best.pattern, people, attempts) + small + covered * best.covered_share
         else:
             bar = self._without_cohort(neighbours, best, self.calibrated(best.pattern, people, attempts))
         threshold = min(bar, 1.0)
@@ -95,9 +96,8 @@ class Thresholds:
         rarity = -math.log10(min(self._rate / pairs, LOOSEST_PAIR_RATE))
         return float(np.interp(rarity, self._rarities, scores, right=1.0))
 
-
-def _allowance(cohort: CohortCalibration, neighbours: Neighbours, best: Hit) -> float:
-    """For a site too small to speak for itself, and for a person enrolled or learned with their face covered."""
-    covered = cohort.covered_margins[closest(best.pattern, cohort.covered_margins)]
-    small = np.interp(neighbours.people, list(SMALL_SITE_MARGINS), list(SMALL_SITE_MARGINS.values()))
-    return float(small) + covered * best.covered_share
+    def _find_allowances(self, pattern: int, people: int) -> tuple[float, float]:
+        """For a site too small to speak for itself, and for a person enrolled or learned with their face covered."""
+        assert self._cohort
+        small = np.interp(people, list(SMALL_SITE_MARGINS), list(SMALL_SITE_MARGINS.values()))
+        return float(small), self._cohort.covered_margins[closest(pattern, self._cohort.covered_margins)]

@@ -1,5 +1,6 @@
 """Turns feature maps into embeddings, with the elements that an occlusion corrupts dropped."""
 
+import math
 import threading
 from collections import OrderedDict
 from collections.abc import Callable
@@ -17,6 +18,8 @@ _FEW_MAPS = 3  # BLAS repacks the weights for a matrix product, which costs abou
 
 def unit(embeddings: NDArray[np.float32]) -> NDArray[np.float32]:
     """A zero gives NaN."""
+    if embeddings.ndim == 1:  # the door's case, at a third of the cost
+        return embeddings * np.float32(1 / (math.sqrt(embeddings @ embeddings) or math.nan))
     with np.errstate(invalid="ignore", divide="ignore"):
         return embeddings / np.linalg.norm(embeddings, axis=-1, keepdims=True)
 

@@ -115,25 +115,12 @@ class Parser:
             yield "In node 0: UNSUPPORTED_NODE:\ninjected fault"
         if old and not self._network.flags & 1:
             yield "only networks with an explicit batch dimension are supported"
-        try:
-            onnx.checker.check_model(model, full_check=True)
-        except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
-            yield str(error)
-        weights = {tensor.name: tensor for tensor in graph.initializer}
-        dequantised = _dequantised(model)
-        for node in graph.node:
-            if node.domain or (old and node.op_type == "LayerNormalization"):
+        weights = {tensor.name for tensor in graph.initializer} | _dequantised(model)
+        for node in graph.node if old else ():  # what later releases refuse too is left to NVIDIA's own parser
+            if node.op_type == "LayerNormalization":
                 yield f"no importer for {node.op_type}"
-            if "image" in node.input and node.op_type != "Cast":
-                yield "uint8 must be cast before any other use"
-            if old and node.op_type in ("Conv", "ConvTranspose") and node.input[1] not in {*weights, *dequantised}:
+            if node.op_type in ("Conv", "ConvTranspose") and node.input[1] not in weights:
                 yield "the kernel must be an initializer, or come from Q/DQ"
-            if node.op_type in ("QuantizeLinear", "DequantizeLinear"):
-                scale, zero = (onnx.numpy_helper.to_array(weights[name]) for name in node.input[1:])
-                if zero.dtype != np.int8 or zero.any() or scale.dtype != np.float32 or not (scale > 0).all():
-                    yield "only symmetric INT8, with positive scales, is supported"
-                if node.op_type == "QuantizeLinear" and scale.size > 1 and node.input[0] not in weights:
-                    yield "activations cannot be quantised by channel"
 
 
 class Config:

@@ -15,7 +15,8 @@ NEAREST = 8  # a face's nearness is its mean cosine with this many other people
 
 def nearness(*scores: NDArray[np.float32]) -> float:
     """Of a face whose highest cosines with other people are among these."""
-    return float(np.sort(np.concatenate(scores))[-NEAREST:].mean())
+    highest = sorted(score for part in scores for score in part.tolist())[-NEAREST:]
+    return sum(highest) / len(highest)
 
 
 class Cohort:

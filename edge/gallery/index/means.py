@@ -40,6 +40,8 @@ def weights_of(group: Group, pattern: int) -> list[tuple[TemplateEntry, float]]:
 
 
 def covered_share(group: Group, pattern: int) -> float:
+    if len(group) == 1:
+        return float(group[0].pattern != CLEAR)
     return sum(weight for one, weight in weights_of(group, pattern) if one.pattern != CLEAR)
 
 

@@ -19,7 +19,7 @@ from export.graphs.surgery import float_graph
 from export.graphs.symmetric import measure_ranges
 from export.hub import RELEASES
 
-pytestmark = pytest.mark.real_builder
+pytestmark = [pytest.mark.real_builder, pytest.mark.filterwarnings("ignore:.*Timing cache:DeprecationWarning")]
 
 
 @pytest.fixture(scope="module")

@@ -1,15 +1,18 @@
+from dataclasses import replace
+
 import cv2
 import numpy as np
 import pytest
 
 from edge.backends.cpu import CpuRunner
-from edge.backends.views import Box
-from edge.samples import portraits
+from edge.backends.views import Box, draw_all
+from edge.samples import portraits, wearing
 from edge.vision.detection import Detector
-from export.assembly import CANVASES
+from edge.vision.landmarks import refine
+from export.assembly import CANVASES, OWN_NETWORKS
 from export.errors import ExportError
 from export.graphs import simplify
-from export.graphs.networks import import_detector
+from export.graphs.networks import import_detector, import_landmarks
 from export.graphs.surgery import float_graph, load_network
 
 PORTRAIT = cv2.resize(portraits()["Eileen Collins"], (640, 640))
@@ -58,3 +61,24 @@ def test_other_networks_are_refused(models, tmp_path):
     for path in (tmp_path / "boxes.onnx", models / "minifasnet_v2.onnx"):
         with pytest.raises(ExportError, match="SCRFD with landmarks"):
             import_detector(path)
+
+
+@pytest.mark.parametrize("name", portraits())
+def test_our_landmark_network_finds_the_points_under_a_mask(analyzer, name):
+    [face, *_] = analyzer.find_in_photo(portrait := portraits()[name])
+    network, eyes = (
+        import_landmarks(OWN_NETWORKS / "landmarks.onnx"),
+        np.linalg.norm(np.diff(face.landmarks[:2], axis=0)),
+    )
+    runner, masked = (
+        CpuRunner(float_graph(network.model, network.preprocessing)),
+        wearing(portrait, face.landmarks, "mask"),
+    )
+    astray = replace(
+        face,
+        landmarks=face.landmarks + eyes * np.float32([[0.1, 0], [0.1, 0.2], [0.2, -0.2], [0.3, -0.3], [0.2, -0.4]]),
+    )
+    [found] = refine(
+        lambda picture, views: runner.run(draw_all(picture, views, (112, 112))), masked, [astray], twice=True
+    )
+    assert np.linalg.norm(found.landmarks - face.landmarks, axis=1).mean() < 0.1 * eyes

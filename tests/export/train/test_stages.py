@@ -22,7 +22,7 @@ from edge.vision.detection import Detection, Detector
 from edge.vision.embedding import unit
 from export.cli import main
 from export.dictionary import binarise
-from export.graphs.networks import import_detector
+from export.graphs.networks import import_detector, import_landmarks
 from export.graphs.surgery import float_graph, load_network, weights_of
 from export.graphs.trunk import import_trunk
 from export.occluders import Occluders
@@ -187,6 +187,18 @@ def test_the_detector_learns_where_faces_are(folder, tmp_path):
         surest = max(detector.scan(scene, (96, 128), 1), key=lambda face: face.confidence)
         errors.append(np.linalg.norm(surest.landmarks - TEMPLATE / 2 - (left, top), axis=1).mean())
     assert np.median(errors) < 10  # pixels; a guess is off by about 35
+
+
+def test_the_landmark_network_learns_to_undo_a_shift(folder, tmp_path):
+    photos = shutil.copytree(folder / "faces", tmp_path / "photos")
+    names = [path.relative_to(photos).as_posix() for path in sorted(photos.glob("*/*"))]
+    write_labels(photos, dict.fromkeys(names, Detection(FACE_BOX, TEMPLATE, 1)))
+    train("landmarks", "--photos", photos, *tiny(tmp_path / "landmarks.onnx", 80, 16, 0.003))
+    network, (faces, _) = import_landmarks(tmp_path / "landmarks.onnx"), crowd(1)
+    shifts = np.random.default_rng(1).choice([-6, 6], (len(faces), 2))
+    moved = np.stack([np.roll(face, shift, (1, 0))[..., ::-1] for face, shift in zip(faces, shifts, strict=True)])
+    found = CpuRunner(float_graph(network.model, network.preprocessing)).run(moved)
+    assert np.linalg.norm(found - TEMPLATE - shifts[:, None], axis=2).mean() < 6  # pixels; doing nothing gives 8.5
 
 
 def test_prepared_sets_hold_what_they_should(tmp_path, analyzer):
