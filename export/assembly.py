@@ -15,6 +15,7 @@ from edge.bundle.manifest import FORMAT, Calibration, DetectorSettings, Manifest
 from edge.bundle.masks import BlockGeometry, MaskDictionary
 from edge.bundle.patterns import CLEAR
 from edge.vision.alignment import CROP
+from edge.vision.finding import PROPOSED
 from export.calibration import PATTERNS, calibrate
 from export.covering import PatternCovers
 from export.draft import Draft, analyzer_of, replacing_bundle
@@ -108,6 +109,7 @@ def draft(parts: Parts) -> Draft:
     files[MASK_FILE] = MaskDictionary(
         parts.keep, trunk.map_shape, BlockGeometry(), trunk.feature_space, parts.fill
     ).to_bytes()
+    detector = parts.detector[1] if parts.detector else Bundle().manifest.detector
     manifest = Manifest(
         format=FORMAT,
         name=parts.name,
@@ -116,7 +118,7 @@ def draft(parts: Parts) -> Draft:
         map_shape=trunk.map_shape,
         embedding_size=trunk.head.shape[1],
         stages=stages,
-        detector=parts.detector[1] if parts.detector else Bundle().manifest.detector,
+        detector=replace(detector, min_score=PROPOSED) if "landmarks" in stages else detector,
         calibration=UNCALIBRATED,
         files={},
     )

@@ -15,8 +15,9 @@ from edge.vision.occlusion import COVERED_SHARE, covered_patterns
 from edge.vision.quality import measure_quality
 
 SURE = 0.7  # above the detector's confidence in nearly all clutter
-SURELY_UPRIGHT = 0.88  # above its confidence in any face that is upside down
-TURN_MARGIN = 0.03
+# By detector, above its confidence in any face that is upside down, and in any that lies on its side.
+SURELY_UPRIGHT = {"cells": (0.88, 0.8), "yunet": (0.92, 0.92)}
+TURN_MARGIN = 0.025
 RIVAL_AREA = 0.5  # of the subject's
 RIVAL_AREA_IF_CENTRED = 0.75
 CENTRED = 0.1  # of the picture's width and height
@@ -54,8 +55,8 @@ def upright(analyzer: Analyzer, picture: NDArray[np.uint8]) -> tuple[NDArray[np.
         return max((face.confidence for face in faces), default=0.0)
 
     best, faces = picture, analyzer.find_in_photo(picture)
-    # A face on its side is found faintly or not at all, so most photos are spared those two looks.
-    for quarters, enough in ((2, SURELY_UPRIGHT), (1, SURE + 0.1), (3, SURE + 0.1)):
+    inverted, sideways = SURELY_UPRIGHT.get(analyzer.bundle.manifest.detector.decoder, (1, 1))
+    for quarters, enough in ((2, inverted), (1, sideways), (3, sideways)):
         if sureness(faces) < enough:
             turned = np.ascontiguousarray(np.rot90(picture, quarters))
             found = analyzer.find_in_photo(turned)

@@ -8,43 +8,66 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge.backends.views import Box
+from edge.bundle.manifest import Shape
 from edge.vision.detection import Detection, Detector, distinct
 
 # Face sides on the detector's canvas, in pixels.
 ROUGH_BELOW = 32  # landmark error climbs steeply under this
 PRECISE_SIDES = (48, 200)
 SURE = 0.6  # a face this confident needs no confirming
+PROPOSED = 0.1  # the score at which a rough detector's face is worth a close look
+MOST_DOUBTS = 3  # that are looked into, in a frame
+CLOSE_VIEW = 1.6  # times the face's side
 FAR_VIEW = 0.65  # the share of the small canvas that a picture takes when its face may fill it
 TILE_ZOOM = 3
 TILE_OVERLAP = 64
 
 
 def find_in_frame(detector: Detector, frame: NDArray[np.uint8], *, rough: bool = False) -> list[Detection]:
-    """`rough` spares the passes that only improve landmarks, for a bundle whose landmark network does that."""
+    """`rough` is for a bundle with a landmark network: its detector only proposes faces, at a low score."""
     canvas, scale = detector.fit(frame)
-    checked = (_check_if_rough(detector, frame, face, scale, rough) for face in detector.scan(frame, canvas, scale))
-    return [face for face in checked if face is not None]
+    faces = detector.scan(frame, canvas, scale)
+    if rough:
+        found = _confirmed(detector, frame, faces, MOST_DOUBTS)
+        return found or _confirmed(detector, frame, _in_the_middle(detector, frame, canvas, scale), MOST_DOUBTS)
+    return list(filter(None, (_check_if_small(detector, frame, face, scale) for face in faces)))
 
 
 def find_in_photo(detector: Detector, photo: NDArray[np.uint8], *, rough: bool = False) -> list[Detection]:
+    def checked(found: list[Detection]) -> list[Detection]:
+        return _confirmed(detector, photo, found, 4 * MOST_DOUBTS) if rough else found
+
     canvas, scale = detector.fit(photo)
-    faces = detector.scan(photo, canvas, scale)
+    faces = checked(detector.scan(photo, canvas, scale))
     if not any(face.confidence >= SURE and _is_precise(face, scale) for face in faces):
-        faces = distinct(faces + _from_afar(detector, photo))
+        faces = distinct(faces + checked(_from_afar(detector, photo)))
     if scale < 1 / 2 and all(face.side * scale < PRECISE_SIDES[0] for face in faces):
-        faces = distinct(faces + _in_tiles(detector, photo, min(scale * TILE_ZOOM, 1)))
-    refined = (
-        face if rough and face.confidence >= SURE else _refine(detector, photo, face, _is_precise(face, scale))
-        for face in faces
-    )
-    return [face for face in refined if face is not None]
+        faces = distinct(faces + checked(distinct(_in_tiles(detector, photo, min(scale * TILE_ZOOM, 1)))))
+    if rough:
+        return faces
+    return list(filter(None, (_refine(detector, photo, face, _is_precise(face, scale)) for face in faces)))
 
 
-def _check_if_rough(
-    detector: Detector, frame: NDArray[np.uint8], face: Detection, scale: float, rough: bool
-) -> Detection | None:
+def _confirmed(detector: Detector, picture: NDArray[np.uint8], faces: list[Detection], most: int) -> list[Detection]:
+    """The sure faces, and those of the likeliest others that a close look finds too.
+
+    YuNet hardly sees a masked face until it is about eighty pixels across.
+    """
+    canvas, found = detector.smallest_canvas, [face for face in faces if face.confidence >= SURE]
+    doubtful = sorted((face for face in faces if face.confidence < SURE), key=lambda face: -face.confidence)
+    for face in doubtful[:most]:
+        reach, (x, y) = CLOSE_VIEW * max(face.side, 8) / 2, face.centre.tolist()
+        left, top = max(int(x - reach), 0), max(int(y - reach), 0)
+        width, height = min(int(x + reach), picture.shape[1]) - left, min(int(y + reach), picture.shape[0]) - top
+        if width > 0 and height > 0:
+            closer = detector.scan(picture, canvas, min(canvas) / (2 * reach + 1), Box(left, top, width, height))
+            found += [one for one in closer if one.confidence >= SURE]
+    return distinct(found)
+
+
+def _check_if_small(detector: Detector, frame: NDArray[np.uint8], face: Detection, scale: float) -> Detection | None:
     """A second pass only for a face that the canvas saw poorly: to confirm it, or to use the frame's own pixels."""
-    is_doubtful, has_more_pixels = face.confidence < SURE, face.side >= PRECISE_SIDES[0] and not rough
+    is_doubtful, has_more_pixels = face.confidence < SURE, face.side >= PRECISE_SIDES[0]
     if face.side * scale >= ROUGH_BELOW or not (is_doubtful or has_more_pixels):
         return face
     landmarks = detector.look_closer(frame, face.landmarks, min_score=SURE if is_doubtful else 0)
@@ -60,6 +83,13 @@ def _is_precise(face: Detection, scale: float) -> bool:
 def _from_afar(detector: Detector, photo: NDArray[np.uint8]) -> list[Detection]:
     canvas = detector.smallest_canvas
     return detector.scan(photo, canvas, FAR_VIEW * min(canvas) / max(photo.shape[:2]))
+
+
+def _in_the_middle(detector: Detector, frame: NDArray[np.uint8], canvas: Shape, scale: float) -> list[Detection]:
+    """Where a visitor stands, at twice the size."""
+    height, width = frame.shape[0] // 2, frame.shape[1] // 2
+    middle = Box(width // 2, height // 2, width, height)
+    return detector.scan(frame, canvas, 2 * scale, middle) if scale < 1 and min(height, width) else []
 
 
 def _in_tiles(detector: Detector, photo: NDArray[np.uint8], scale: float) -> list[Detection]:

@@ -3,16 +3,19 @@ import shutil
 import sys
 
 import cv2
+import numpy as np
 import pytest
 from click.testing import CliRunner
 
 from edge import Recognizer
 from edge.bundle import Bundle
 from edge.bundle.installed import bundles_folder
+from edge.enrolment.portraits import upright
 from edge.gallery.store import Gallery
 from edge.samples import portraits, wearing
 from export import fetch
 from export.cli import main
+from export.draft import analyzer_of
 from export.hub import RELEASES
 
 
@@ -76,6 +79,16 @@ def test_a_new_gallery_takes_the_installed_bundle_and_an_old_one_keeps_its_own(f
     assert facelatch("gallery", "re-embed", "--gallery", tmp_path / "old", "--yes").exit_code == 0
     with Gallery.open(tmp_path / "old") as moved:
         assert moved.feature_space == installed.manifest.feature_space
+
+
+def test_yunet_finds_real_masks_at_a_doors_distance_and_turns_a_photo_upright(fetched, data):
+    analyzer, photos = analyzer_of(fetched[0]), sorted((data / "real_masks/test/masked").iterdir())[::8]
+    faces = (cv2.resize(cv2.imread(str(photo)), (130, 130)) for photo in photos)
+    frames = (cv2.copyMakeBorder(face, 175, 175, 255, 255, cv2.BORDER_CONSTANT, value=[120] * 3) for face in faces)
+    assert sum(bool(analyzer.find_in_frame(frame)) for frame in frames) >= 0.9 * len(photos)
+    for quarters in range(4):
+        portrait = portraits()["Grace Hopper"]
+        assert np.array_equal(upright(analyzer, np.rot90(portrait, quarters).copy())[0], portrait)
 
 
 def test_the_feature_spaces_are_those_that_galleries_hold(models):
