@@ -1,5 +1,6 @@
 """What the experiments share."""
 
+import itertools
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ from facelatch_lab.methods.photos import NamedFaces
 Result = TypeVar("Result")
 MAIN = "main path"
 OTHERS_ONE_IN = 5  # of AR's people
+STRANGERS_ONE_IN = 4  # of the rest, where thresholds are tried
 
 
 @dataclass(frozen=True)
@@ -100,13 +102,19 @@ def main_path(trial: Trial, condition: str, enrolled: Sequence[Labelled], probes
     return Measure(condition, MAIN, "rank-1", 100 * rate.share, "%", rate.total)
 
 
-def at_the_threshold(
-    trial: Trial, gallery: FittedGallery, method: str, condition: str, probes: NamedFaces
-) -> Iterator[Measure]:
-    """People who are not enrolled are the strangers."""
-    verdicts = gallery.judge(probes.pictures, trial.subjects.analyzer, DEFAULT_FALSE_ACCEPT_RATE)
-    accepted_as = np.array([verdict.person_id if verdict.matched else "" for verdict in verdicts])
-    if set(probes.names) <= set(gallery.matcher.names):
-        yield Measure.share(condition, method, "right people accepted", named_rightly(accepted_as, probes))
-    else:
-        yield Measure.share(condition, method, "strangers accepted", accepted_as != "")
+def without_strangers(dataset: Dataset) -> list[Labelled]:
+    """The references of the people to enrol where thresholds are tried."""
+    strangers = sorted({photo.person for photo in dataset.references})[::STRANGERS_ONE_IN]
+    return [photo for photo in dataset.references if photo.person not in strangers]
+
+
+def at_the_threshold(trial: Trial, gallery: FittedGallery, method: str, dataset: Dataset) -> Iterator[Measure]:
+    """As `facelatch match` would judge. People who are not enrolled are the strangers."""
+    for (condition, photos), is_enrolled in itertools.product(dataset.probes.items(), (True, False)):
+        probes = trial.aligned([photo for photo in photos if (photo.person in gallery.matcher.names) == is_enrolled])
+        verdicts = gallery.judge(probes.pictures, trial.subjects.analyzer, DEFAULT_FALSE_ACCEPT_RATE)
+        accepted_as = np.array([verdict.person_id if verdict.matched else "" for verdict in verdicts])
+        if is_enrolled:
+            yield Measure.share(condition, method, "right people accepted", named_rightly(accepted_as, probes))
+        else:
+            yield Measure.share(condition, method, "strangers accepted", accepted_as != "")

@@ -18,6 +18,7 @@ from facelatch_lab.evaluation.methods.common import (
     named_rightly,
     split_ar,
     timed,
+    without_strangers,
 )
 from facelatch_lab.methods.framing import Framing
 from facelatch_lab.methods.linear import Matrix, collaborative_classes, sparse_classes
@@ -136,17 +137,11 @@ def _compare(
 
 
 def _rejection(trial: Trial, dataset: Dataset, others: list[Labelled], strangers: NamedFaces) -> Iterator[Measure]:
-    """As `facelatch match` would: aligned faces, with three quarters of the people enrolled and the rest strangers."""
-    analyzer = trial.subjects.analyzer
-    outsiders = sorted({photo.person for photo in dataset.references})[::4]
-    enrolled = trial.aligned([photo for photo in dataset.references if photo.person not in outsiders])
+    analyzer, enrolled = trial.subjects.analyzer, trial.aligned(without_strangers(dataset))
     for name, embedder in (("pixels", None), ("embeddings", analyzer)):
         matcher = DictionaryMatcher.fit(enrolled, trial.aligned(others), Settings(), PIXELS, embedder)
         gallery = FittedGallery.calibrated(matcher, strangers.pictures, analyzer)
-        for condition, photos in dataset.probes.items():
-            for is_enrolled in (True, False):
-                probes = trial.aligned([photo for photo in photos if (photo.person in matcher.names) == is_enrolled])
-                yield from at_the_threshold(trial, gallery, f"scheme 4, {name}", condition, probes)
+        yield from at_the_threshold(trial, gallery, f"scheme 4, {name}", dataset)
 
 
 def _sweeps(trial: Trial, dataset: Dataset, others: list[Labelled]) -> Iterator[Measure]:

@@ -7,7 +7,16 @@ import numpy as np
 
 from edge.vision.occlusion import covered_patterns
 from export.evaluation.datasets import DatasetError, Labelled, photos_by_folder, read_ar
-from facelatch_lab.evaluation.methods.common import Measure, Trial, at_the_threshold, main_path, named_rightly, timed
+from facelatch_lab.evaluation.methods.common import (
+    Measure,
+    Trial,
+    at_the_threshold,
+    main_path,
+    named_rightly,
+    split_ar,
+    timed,
+    without_strangers,
+)
 from facelatch_lab.methods.framing import Framing
 from facelatch_lab.methods.matchers import FittedGallery, HistogramMatcher
 from facelatch_lab.methods.photos import NamedFaces
@@ -16,7 +25,6 @@ from facelatch_lab.methods.srdanet.network import HEIGHT, WIDTH, Settings, Trunk
 METHODS = {"SRDANet": Settings("srda"), "PCANet": Settings("pca")}
 YALE_SUBSETS = (12, 25, 50, 77)  # the light's greatest angle from the camera's axis, in all but the last
 ORL_ENROLLED = 5
-AR_ENROLLED = 0.8  # of the people, where thresholds are tried; the rest are strangers
 
 
 def yaleb(trial: Trial) -> Iterator[Measure]:
@@ -45,16 +53,13 @@ def orl(trial: Trial) -> Iterator[Measure]:
 
 
 def ar(trial: Trial) -> Iterator[Measure]:
-    dataset = read_ar(trial.folder)
+    """The settings were chosen on the people who are set aside, so they are never scored."""
+    dataset, _ = split_ar(read_ar(trial.folder))
     yield from _compare(trial, dataset.references, dataset.probes, False)
     if trial.strangers:
-        insiders = dataset.references[: round(AR_ENROLLED * len(dataset.references))]
-        matcher = _fit(trial.aligned(insiders), METHODS["SRDANet"], False)
+        matcher = _fit(trial.aligned(without_strangers(dataset)), METHODS["SRDANet"], False)
         gallery = FittedGallery.calibrated(matcher, trial.strangers.pictures, trial.subjects.analyzer)
-        for condition, photos in dataset.probes.items():
-            for is_enrolled in (True, False):
-                probes = trial.aligned([photo for photo in photos if (photo.person in matcher.names) == is_enrolled])
-                yield from at_the_threshold(trial, gallery, "SRDANet", condition, probes)
+        yield from at_the_threshold(trial, gallery, "SRDANet", dataset)
 
 
 def _fit(faces: NamedFaces, settings: Settings, cropped: bool) -> HistogramMatcher:
