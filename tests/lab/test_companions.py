@@ -129,6 +129,8 @@ def test_ars_second_session_is_enrolled_learned_from_and_tested(facelatch, portr
     both = evaluate(14, 24)
     assert (both["neutral", "all"], both["scarf", "scheme 4, pixels"]) == ((100, 8), (100, 16))
     assert both["training", "scheme 4, pixels"][1] == 8 * 2 + 2 * 4
+    srdanet = lines(facelatch("eval", "ar", tmp_path, "--method", "srdanet", "--json"))
+    assert {one["total"] for one in srdanet} == {8, 16}  # nobody who is set aside is scored
 
 
 def test_occlusion_is_found_in_a_photo(facelatch, portrait, tmp_path):
