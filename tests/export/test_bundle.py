@@ -175,6 +175,11 @@ def test_a_frozen_trunk_drops_little_by_default_and_a_rebuild_is_whole_or_nothin
     assert Bundle(out).masks.keep.mean(1).min() > 0.89
 
 
+def test_a_long_build_reports_its_progress_into_a_log_too(sources, tmp_path, monkeypatch):
+    monkeypatch.setattr("edge.progress.LINE_EVERY_S", 0)
+    assert "Calibrating: 50%" in export(*arguments(sources, tmp_path / "out"), "--no-int8").stderr
+
+
 def test_a_folder_of_other_files_is_not_overwritten(sources):
     result = export(*arguments(sources, sources))
     assert result.exit_code == 2 and "not a bundle's" in result.stderr
