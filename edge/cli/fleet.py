@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from contextlib import closing, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -229,7 +230,7 @@ def approve(
     bundle: Path | None,
 ) -> None:
     """Enrol the person of a request, unless the face is somebody else's."""
-    from edge.enrolment.likeness import Likeness
+    from edge.enrolment.lookalikes import Lookalikes
     from edge.fleet.registry import Group
     from edge.gallery.bundles import bundle_for
 
@@ -241,12 +242,12 @@ def approve(
             f"the gallery holds faces from another trunk than that of {bundle or 'any installed bundle'}; pass its "
             "--bundle, so that the face can be compared with everybody's"
         )
-    likeness = Likeness.of(opened) if fits else None
-    person, lookalikes = admin.approve(request_id, groups, likeness, allow_lookalike, allow_large)
+    with closing(Lookalikes.on_cpu(gallery, opened)) if fits else nullcontext() as lookalikes:
+        person, alike = admin.requests.approve(request_id, groups, lookalikes, allow_lookalike, allow_large)
     click.echo(f"enrolled {person.name}, in {', '.join(person.groups) or 'no group'}")
     if not any(each.takes(person) for each in admin.registry.all(Group)):
         click.echo("warning: no door admits them; give them a group with `facelatch gallery edit`", err=True)
-    for other in lookalikes:
+    for other in alike:
         click.echo(f"warning: looks like {other.name}; check that they are two people", err=True)
 
 

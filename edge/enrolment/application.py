@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from edge.enrolment import details
-from edge.enrolment.likeness import Likeness
+from edge.enrolment.agreement import Agreement
+from edge.enrolment.lookalikes import Lookalikes
 from edge.enrolment.lookup import Lookup
 from edge.enrolment.photo_review import PhotoReview
 from edge.enrolment.photos import CheckedPhoto
@@ -12,7 +13,7 @@ from edge.enrolment.records import Applicant, Outcome, Refusal, RefusedError, Ru
 from edge.errors import GalleryError
 from edge.gallery.capacity import TOO_MANY
 from edge.gallery.editor import Editor
-from edge.gallery.records import Person, utc_now
+from edge.gallery.records import Person, Template, utc_now
 from edge.gallery.store import FROM_THE_FLEET, Gallery
 
 
@@ -22,7 +23,8 @@ class Run:
 
     gallery: Gallery | None
     lookup: Lookup
-    lookalikes: Likeness
+    lookalikes: Lookalikes
+    agreement: Agreement
     rules: Rules
     dry_run: bool
     room: int | None = None  # how many more people can have a face before the door asks everybody for a card
@@ -34,7 +36,7 @@ class Application:
     def __init__(self, applicant: Applicant, photos: Sequence[CheckedPhoto], run: Run) -> None:
         self._applicant, self._photos, self._run = applicant, photos, run
         self._lookup, self._rules = run.lookup, run.rules
-        self._review = PhotoReview(photos, run.lookalikes, run.rules)
+        self._review = PhotoReview(photos, run.lookalikes, run.agreement, run.rules)
         self._stored: Person | None = None
         self._by_name = False  # nothing but the name says that the applicant is the stored person
         self._warnings: list[str] = []
@@ -73,13 +75,13 @@ class Application:
         if found := self._lookup.find(applicant, draft, [photo.digest for photo in self._photos if photo.digest]):
             self._stored, self._by_name = found.person, found.by_name and not self._rules.trust_names
 
-    def _sort_photos(self) -> int:
-        """Returns how many the person has already."""
-        enrolled = self._lookup.digests(self._stored) if self._stored else []
-        self._review.begin(enrolled)
+    def _sort_photos(self) -> list[Template]:
+        """Returns those that the person has already."""
+        enrolled = self._lookup.photos_of(self._stored) if self._stored else []
+        self._review.begin([template.source_digest for template in enrolled])
         if self._stored and self._by_name:
             self._check_namesake(self._stored)
-        return len(enrolled) if self._stored else 0
+        return enrolled if self._stored else []
 
     def _check_namesake(self, stored: Person) -> None:
         """Under a name alone, a face is added only if the door would take it for that person."""
@@ -147,11 +149,11 @@ class Application:
         if gallery and gallery.is_the_fleets(person.id):
             raise RefusedError("invalid", FROM_THE_FLEET)
 
-    def _check_faces(self, person: Person, enrolled: int) -> None:
+    def _check_faces(self, person: Person, enrolled: list[Template]) -> None:
         self._review.check_rows(self._applicant)
-        lookalikes = self._review.check_faces(person, self._lookup.name_of, is_new=self._stored is None)
+        lookalikes = self._review.check_faces(person, enrolled, self._lookup.name_of, is_new=self._stored is None)
         self._warnings += [f"looks like {name}; check that they are two people" for name in sorted(lookalikes)]
-        self._review.keep_best(enrolled)
+        self._review.keep_best(len(enrolled))
 
     def _stands_without_photo(self, person: Person) -> bool:
         """Whether the details count although no face is added."""

@@ -5,7 +5,7 @@ import time
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -13,14 +13,14 @@ from threadpoolctl import threadpool_limits
 
 from edge.backends import open_backend
 from edge.backends.cores import usable_cores
+from edge.enrolment.agreement import Agreement
 from edge.enrolment.application import Application, Run
-from edge.enrolment.likeness import Likeness
+from edge.enrolment.lookalikes import Lookalikes
 from edge.enrolment.lookup import Lookup
 from edge.enrolment.photos import CheckedPhoto, PhotoChecker
 from edge.enrolment.records import Applicant, EnrolmentError, Outcome, Photo, Rules
 from edge.gallery.bundles import bundle_for
 from edge.gallery.capacity import face_limit
-from edge.gallery.index import MaskedIndex
 from edge.gallery.store import Gallery
 from edge.vision.analyzer import Analyzer
 
@@ -40,8 +40,10 @@ class Enroller:
         self.gallery = gallery
         self.backend_description = analyzers[0].backend.description
         self.checker = PhotoChecker(analyzers, threads or len(analyzers))
-        self._bundle, self._head, self._backend = analyzers[0].bundle, analyzers[0].head, analyzers[0].backend
-        self.likeness = Likeness(self._bundle, self._head)
+        self._bundle, head = analyzers[0].bundle, analyzers[0].head
+        self.agreement = Agreement(self._bundle.manifest.calibration, head)
+        self._new_lookalikes = partial(Lookalikes, gallery, self._bundle, head, analyzers[0].backend)
+        self._lookalikes = self._new_lookalikes()
         self._turn = threading.Lock()
         if gallery and gallery.feature_space != self._bundle.manifest.feature_space:
             raise EnrolmentError("the gallery holds faces from another trunk; run `facelatch gallery re-embed`")
@@ -64,24 +66,21 @@ class Enroller:
         """An outcome for each applicant, in order, once it is on disk. `actor` is whom the audit log names."""
         if self.gallery is None and not dry_run:
             raise EnrolmentError("without a gallery, only a dry run is possible")
-        likeness = Likeness(self._bundle, self._head) if dry_run else self.likeness  # or a dry run's faces would linger
-        run = Run(self.gallery, lookup or Lookup(self.gallery), likeness, rules, dry_run, self._room())
-        with closing(self._examine(applicants, run.lookup, rules)) as examined:
-            for batch in _batches(examined):
-                if self.gallery and not dry_run:
-                    yield from self._commit(self.gallery, batch, run, actor)
-                    continue
-                if self.gallery and _has_new_faces(batch):
-                    likeness.catch_up(self.gallery)
-                yield from (Application(*entry, run).decide() for entry in batch)
-
-    def prepare_search(self) -> None:
-        """Cache the new faces' index rows now, so that the next recogniser starts without reading their maps."""
-        if self.gallery:
-            MaskedIndex(self.gallery, self._bundle, self._head, self._backend).close()
+        # A dry run has its own, or its faces would linger.
+        with closing(self._new_lookalikes()) if dry_run else nullcontext(self._lookalikes) as lookalikes:
+            run = Run(
+                self.gallery, lookup or Lookup(self.gallery), lookalikes, self.agreement, rules, dry_run, self._room()
+            )
+            with closing(self._examine(applicants, run.lookup, rules)) as examined:
+                for batch in _batches(examined):
+                    if self.gallery and not dry_run:
+                        yield from self._commit(self.gallery, batch, run, actor)
+                    else:
+                        yield from (Application(*entry, run).decide() for entry in batch)
 
     def close(self) -> None:
         self.checker.close()
+        self._lookalikes.close()
 
     def __enter__(self) -> "Enroller":
         return self
@@ -94,22 +93,21 @@ class Enroller:
         return None if limit is None else limit - (self.gallery.face_count() if self.gallery else 0)
 
     def _commit(self, gallery: Gallery, batch: list[Examined], run: Run, actor: str | None) -> list[Outcome]:
-        has_new_faces = _has_new_faces(batch)
+        has_new_faces = any(photo.result for _, photos in batch for photo in photos)
         with self._turn:
             try:
                 if has_new_faces:
-                    self.likeness.catch_up(gallery)  # the long first read holds no lock on the gallery
+                    self._lookalikes.refresh()  # the long first read holds no lock on the gallery
                 with gallery.transaction(actor=actor):
                     if has_new_faces:
-                        self.likeness.catch_up(gallery)
+                        self._lookalikes.refresh()
                         if run.room is not None and run.room >= 0:  # others may be enrolling too
                             run.room = self._room()
-                    run.lookalikes = self.likeness
                     outcomes = [Application(*entry, run).decide() for entry in batch]
-                    if has_new_faces:
-                        self.likeness.revision = gallery.revision()
+                if has_new_faces:
+                    self._lookalikes.refresh()  # so the next recogniser starts without reading their maps
             except BaseException:
-                self.likeness = Likeness(self._bundle, self._head)  # it holds faces that were rolled back
+                self._lookalikes.close()  # it holds faces that were rolled back
                 raise
         return outcomes
 
@@ -143,10 +141,6 @@ class Enroller:
             for _, futures in waiting:
                 for future in futures:
                     future.cancel()
-
-
-def _has_new_faces(batch: list[Examined]) -> bool:
-    return any(photo.result for _, photos in batch for photo in photos)
 
 
 def _batches(examined: Iterable[Examined]) -> Iterator[list[Examined]]:

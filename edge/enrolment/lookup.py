@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from edge.enrolment.records import Applicant, RefusedError
 from edge.gallery.cards import card_value
-from edge.gallery.records import Person
+from edge.gallery.records import Person, Template
 from edge.gallery.store import Gallery
 
 
@@ -46,7 +46,7 @@ class Lookup:
         if draft.external_id:  # somebody who came from a folder gets their id from a later staff list
             named = [person for person in named if not person.external_id]
         for person in named:
-            if set(self.digests(person)) & set(digests):
+            if any(template.source_digest in digests for template in self.photos_of(person)):
                 return Found(person)
         if len(named) > 1 and not draft.external_id:
             raise RefusedError("conflict", f"{len(named)} people have this name; say which by their id")
@@ -66,10 +66,10 @@ class Lookup:
         holders = (self._unwritten.get(self._unwritten_cards.get(value, "")), stored and self._latest(stored))
         return next((one for one in holders if one and one.card and card_value(one.card) == value), None)
 
-    def digests(self, person: Person) -> list[str | None]:
-        """Those of their enrolled photos."""
+    def photos_of(self, person: Person) -> list[Template]:
+        """Their templates, less the looks that a door has learned."""
         templates = self._gallery.templates_of(person.id) if self._gallery else []
-        return [template.source_digest for template in templates if template.origin == "photo"]
+        return [template for template in templates if template.origin == "photo"]
 
     def pretend(self, person: Person) -> None:
         """For a dry run, in place of storing them."""

@@ -4,17 +4,20 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from edge.bundle.patterns import CLEAR
-from edge.enrolment.likeness import Likeness
+from edge.enrolment.agreement import Agreement
+from edge.enrolment.lookalikes import Lookalike, Lookalikes
 from edge.enrolment.photos import CheckedPhoto
 from edge.enrolment.records import ANOTHER_FACE, Applicant, PhotoOutcome, Portrait, Refusal, RefusedError, Rules
-from edge.gallery.records import MAX_TEMPLATES, Person
+from edge.gallery.records import MAX_TEMPLATES, Person, Template
 
 
 class PhotoReview:
     """Photos start as candidates, and each check settles some. Those that are left at the end are to be stored."""
 
-    def __init__(self, photos: Sequence[CheckedPhoto], lookalikes: Likeness, rules: Rules) -> None:
-        self._photos, self._lookalikes, self._rules = photos, lookalikes, rules
+    def __init__(
+        self, photos: Sequence[CheckedPhoto], lookalikes: Lookalikes, agreement: Agreement, rules: Rules
+    ) -> None:
+        self._photos, self._lookalikes, self._agreement, self._rules = photos, lookalikes, agreement, rules
         self._settled: dict[int, PhotoOutcome] = {}  # by position in `photos`, as is the next
         self._overrides: dict[str, str] = {}
         self.candidates: dict[int, Portrait] = {}
@@ -58,7 +61,8 @@ class PhotoReview:
 
     def strangers_to(self, person: Person) -> list[int]:
         """The candidates that the door would not take for this person."""
-        return [index for index, face in self.candidates.items() if not self._lookalikes.matches(face, person.id)]
+        them = Lookalike(person.id, is_duplicate=True)
+        return [index for index, face in self.candidates.items() if self._lookalikes.nearest(face) != them]
 
     def refuse_unlike(self, indexes: list[int], refusal: Refusal) -> None:
         if indexes and self._rules.allow_unlike:
@@ -73,14 +77,16 @@ class PhotoReview:
             rows.setdefault(applicant.photos[index].joined_from or applicant.source, []).append(face)
         (first, faces), *others = list(rows.items()) or [("", [])]
         for source, theirs in others:
-            if not (self._rules.trust_names or self._lookalikes.any_same(faces, theirs)):
+            if not (self._rules.trust_names or self._agreement.any_same(faces, theirs)):
                 detail = f"{first} and {source} have the same name and different faces; give each person an id"
                 raise RefusedError("conflict", detail)
             faces += theirs
 
-    def check_faces(self, person: Person, name_of: Callable[[str], str], *, is_new: bool) -> set[str]:
+    def check_faces(
+        self, person: Person, enrolled: Sequence[Template], name_of: Callable[[str], str], *, is_new: bool
+    ) -> set[str]:
         """Refuse other people's faces. Returns the names of those whom the door might still take this person for."""
-        nearest = {index: self._lookalikes.nearest_other(face, person.id) for index, face in self.candidates.items()}
+        nearest = {index: self._lookalikes.nearest(face, without=person.id) for index, face in self.candidates.items()}
         duplicates = {index: other.person_id for index, other in nearest.items() if other and other.is_duplicate}
         if duplicates and self._rules.allow_lookalike:
             self._overrides["look-alike"] = self._rules.allow_lookalike
@@ -91,7 +97,7 @@ class PhotoReview:
                 raise RefusedError("already_enrolled", f"this is the face of {name_of(commonest)}")
             for index, other_id in duplicates.items():
                 self._refuse([index], Refusal("already_enrolled", f"this is the face of {name_of(other_id)}"))
-        is_odd = self._lookalikes.odd_ones(list(self.candidates.values()), person.id)
+        is_odd = self._agreement.odd_ones(list(self.candidates.values()), enrolled)
         odd = [index for index, unlike in zip(self.candidates, is_odd, strict=True) if unlike]
         self.refuse_unlike(odd, Refusal("unlike_other_photos", "the face is unlike their other photos"))
         return {name_of(other.person_id) for index in self.candidates if (other := nearest[index])}
@@ -101,8 +107,9 @@ class PhotoReview:
         self.skip(ranked[MAX_TEMPLATES - enrolled :], f"a person can have {MAX_TEMPLATES} templates")
 
     def mark_added(self, person: Person) -> None:
+        if self.candidates:
+            self._lookalikes.add(person.id, self.candidates.values())
         for index, face in self.candidates.items():
-            self._lookalikes.add(person.id, face)
             quality = round(face.quality.score, 2)
             self._settled[index] = PhotoOutcome(self._photos[index].source, "added", quality=quality)
 

@@ -1,15 +1,14 @@
 """What enrolment is given, and what it reports."""
 
-import io
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import IO, Any, Literal, Protocol
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from edge.errors import FacelatchError
 from edge.gallery.records import MAX_NOTE, Template, clean_text
@@ -105,14 +104,11 @@ class Portrait:
     quality: Quality
 
     def template(self, digest: str | None = None, keep_crop: bool = False) -> Template:
-        file = io.BytesIO()
-        if keep_crop:
-            Image.fromarray(self.crop[..., ::-1]).save(file, "PNG", compress_level=1)
         return Template.from_map(
             self.map,
             pattern=self.pattern,
             quality=self.quality.score,
-            crop=file.getvalue() or None,
+            crop=cv2.imencode(".png", self.crop)[1].tobytes() if keep_crop else None,
             source_digest=digest,
         )
 

@@ -42,7 +42,7 @@ def best_frames(
 
     embeddings = np.stack([portrait.embedding for _, portrait in usable])
     scores = embeddings @ embeddings.T
-    same = scores >= enroller.likeness.agreement[1]
+    same = scores >= enroller.agreement.same
     subject = same[same.sum(1).argmax()]
     if subject.mean() < SUBJECT_SHARE:
         return [Photo(camera.name, Refusal("several_faces", "it shows more than one person; film one alone"))]

@@ -2,22 +2,18 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec.structs import replace
 
 from edge.fleet.registry import Door, Group, Registry, Settings
-from edge.fleet.requests import Approved, Requests
+from edge.fleet.requests import Requests
 from edge.fleet.servers import Address, server_folders, write_private, write_servers, write_users
 from edge.fleet.wire import COPY_PROBLEM, FleetError, Invitation
 from edge.gallery import lease
 from edge.gallery.editor import check_shut_out
 from edge.gallery.records import MAX_GROUPS, clean_text, new_id, utc_now
 from edge.gallery.store import ConflictError, Gallery
-
-if TYPE_CHECKING:
-    from edge.enrolment.likeness import Likeness
 
 
 def init(
@@ -55,7 +51,7 @@ class Admin:
             raise FleetError(COPY_PROBLEM)
         registry.apply_revocations()
         self.registry, self._gallery, self._actor = registry, registry.gallery, actor
-        self._requests = Requests(registry, actor)
+        self.requests = Requests(registry, actor)
 
     def set_group(
         self, name: str, admits: Sequence[str] | None, *, new: bool = False, confirmed: bool = False
@@ -127,9 +123,9 @@ class Admin:
                 for epoch in range(1, group.epoch + 1):
                     self._gallery.revoke(f"key {group.id} {epoch}")
             registry.apply_revocations()
-            for request in self._requests.waiting():
+            for request in self.requests.waiting():
                 if request.door == door.id:
-                    self._requests.reject(request)
+                    self.requests.reject(request)
         self.log("door_revoked", name=door.name)
         self.write_users()
         return door
@@ -141,19 +137,9 @@ class Admin:
     def write_users(self) -> None:
         write_users(self.server_folders(), [(door.id, door.group) for door in self._doors()])
 
-    def approve(
-        self,
-        request_id: str,
-        groups: Sequence[str],
-        likeness: "Likeness | None",
-        allow_lookalike: str | None = None,
-        allow_large: bool = False,
-    ) -> Approved:
-        return self._requests.approve(request_id, groups, likeness, allow_lookalike, allow_large)
-
     def reject(self, request_id: str) -> None:
         with self.registry.writing():
-            self._requests.reject(self._requests.find(request_id))
+            self.requests.reject(self.requests.find(request_id))
         self.registry.database.empty_log(0)  # it holds a copy of the face
         self.log("request_rejected", request=request_id)
 

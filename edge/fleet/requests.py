@@ -1,5 +1,6 @@
 """Enrolments that were made at doors, from their arrival at the host to the decision on them."""
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -13,7 +14,7 @@ from edge.gallery.editor import Editor
 from edge.gallery.records import MAX_NOTE, Person, clean_text, utc_now
 
 if TYPE_CHECKING:
-    from edge.enrolment.likeness import Likeness
+    from edge.enrolment.lookalikes import Lookalikes
 
 
 class Approved(NamedTuple):
@@ -78,22 +79,22 @@ class Requests:
         self,
         request_id: str,
         groups: Sequence[str],
-        likeness: "Likeness | None",
+        lookalikes: "Lookalikes | None",
         allow_lookalike: str | None = None,
         allow_large: bool = False,
     ) -> Approved:
         """The groups are the administrator's to give: those that the door asked for count for nothing.
 
-        A door knows only its own group's people, so `likeness` compares the face with everybody's. The face of somebody
-        enrolled is refused, unless `allow_lookalike` gives a reason.
+        A door knows only its own group's people, so `lookalikes` compares the face with everybody's. The face of
+        somebody enrolled is refused, unless `allow_lookalike` gives a reason.
         """
         if allow_lookalike is not None:
             allow_lookalike = clean_text(allow_lookalike, "the reason for an override", MAX_NOTE // 4)
         if self._was_erased_here(request := self.find(request_id)):
             self.reject(request)
             raise FleetError("the request is rejected: somebody with this name, id or card was erased while it waited")
-        if likeness:
-            likeness.catch_up(self._gallery)  # the long first read holds no lock
+        if lookalikes:
+            lookalikes.refresh()  # the long first read holds no lock
         with self._registry.writing():
             request = self.find(request_id)
             enrolment, door = request.enrolment, self._registry.get(Door, request.door)
@@ -102,21 +103,21 @@ class Requests:
                 raise FleetError("the door enrolled this face with another trunk; reject it, and enrol them here")
             person, note = enrolment.person.replace(groups=tuple(groups), revision=0), f"enrolled at {door.name}"
             with self._gallery.transaction():
-                lookalikes = self._lookalikes(enrolment, likeness) if likeness else []
-                if same := next((other for other, is_duplicate in lookalikes if is_duplicate), None):
+                alike = self._alike(enrolment, lookalikes) if lookalikes else []
+                if same := next((other for other, is_duplicate in alike if is_duplicate), None):
                     if not allow_lookalike:
                         raise FleetError(
                             f"this is the face of {same.name} ({same.id}); reject the request, or for twins give "
                             "--allow-lookalike a reason"
                         )
                     note += f"; look-alike allowed: {allow_lookalike}"
-                is_full = likeness and face_limit(self._gallery, likeness.bundle) == self._gallery.face_count()
+                is_full = lookalikes and face_limit(self._gallery, lookalikes.bundle) == self._gallery.face_count()
                 if is_full and enrolment.templates and not allow_large:
                     raise ConfirmationError(f"{TOO_MANY}; if it may, pass --allow-large")
                 person = Editor(self._gallery, self._actor, note).store(person, enrolment.templates, new=True)
             self._registry.put(replace(request, enrolment=None, state="approved"))
         self._registry.database.empty_log(0)  # it holds a copy of the face
-        return Approved(person, list(dict.fromkeys(other for other, _ in lookalikes)))
+        return Approved(person, list(dict.fromkeys(other for other, _ in alike)))
 
     def reject(self, request: Request) -> None:
         self._registry.put(replace(request, enrolment=None, state="rejected", digest=""))
@@ -139,10 +140,12 @@ class Requests:
         """They may have been enrolled at the host too, under another id."""
         return bool(request.enrolment and self._gallery.erased_namesake(request.enrolment.person, request.at))
 
-    def _lookalikes(self, enrolment: Enrolment, likeness: "Likeness") -> list[tuple[Person, bool]]:
+    def _alike(self, enrolment: Enrolment, lookalikes: "Lookalikes") -> list[tuple[Person, bool]]:
         """Each with whether it is the same face."""
-        if any(len(template.data) != likeness.map_elements for template in enrolment.templates):
+        if any(
+            len(template.data) != math.prod(lookalikes.bundle.manifest.map_shape) for template in enrolment.templates
+        ):
             raise FleetError("the door sent a face that does not fit this trunk; reject it, and enrol them here")
-        likeness.catch_up(self._gallery)
-        found = filter(None, (likeness.nearest_other(face, enrolment.person.id) for face in enrolment.templates))
+        lookalikes.refresh()
+        found = filter(None, (lookalikes.nearest(face, without=enrolment.person.id) for face in enrolment.templates))
         return [(other, one.is_duplicate) for one in found if (other := self._gallery.person(one.person_id))]

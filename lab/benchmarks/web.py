@@ -36,6 +36,7 @@ from edge.bundle import Bundle
 from edge.cameras import Camera, Frame
 from edge.cli.options import print_table
 from edge.enrolment import Applicant, Photo, open_enroller
+from edge.enrolment.lookalikes import Lookalikes
 from edge.fleet import admin
 from edge.fleet.registry import Door, Registry, Request
 from edge.fleet.wire import Enrolment
@@ -113,7 +114,8 @@ def prepare(folder: Path, people: int) -> str:
         for newcomer in enroller.gallery.search("hopper").people:
             enroller.gallery.erase(newcomer.id)
         Fillers.plain(Bundle()).fill(enroller.gallery, people)
-        enroller.prepare_search()
+        with closing(Lookalikes.on_cpu(enroller.gallery, Bundle())) as lookalikes:
+            lookalikes.refresh()  # caches the index
         AuditLog(enroller.gallery).close()  # takes in the enrolments
     return str(visitor)
 

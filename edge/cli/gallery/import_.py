@@ -98,8 +98,6 @@ def import_people(
                 writer.write(outcome)
         if staff and enroller.gallery and not dry_run:
             staff.layout.remember(enroller.gallery)
-        if photos["added"] and not dry_run:
-            enroller.prepare_search()
     summary = f"people: {_tally(people)}; photos: {_tally(photos)}; {time.monotonic() - started:.1f} s"
     click.echo(f"dry run, nothing was written. {summary}" if dry_run else summary, err=True)
     if people["refused"] or photos["refused"]:

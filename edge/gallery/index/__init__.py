@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache, partial
 
@@ -109,6 +110,13 @@ class MaskedIndex:
         """Drop what is remembered of the people who were found lately."""
         self._nearness_of.cache_clear()
         self._embeddings.forget()
+
+    def assume(self, person_id: str, faces: Iterable[tuple[NDArray[np.float32], int]]) -> None:
+        """Search as if the person had these faces too, until the gallery next reports a change to them.
+
+        Each is an embedding and its pattern. It has no map here, so it stands as it is under every mask.
+        """
+        self._catalogue.assume(person_id, faces)
 
     def close(self) -> None:
         self._closed = True

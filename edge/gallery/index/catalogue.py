@@ -18,7 +18,7 @@ from edge.gallery.index.embeddings import StoredEmbeddings
 from edge.gallery.index.means import Group, groups_of, mean_embeddings
 from edge.gallery.index.partition import Partition, quantise, row_type
 from edge.gallery.index.sketches import JointHead, SketchWriter, sketch_patterns, sketch_space
-from edge.gallery.records import Change, TemplateEntry
+from edge.gallery.records import Change, TemplateEntry, new_id
 from edge.gallery.store import Gallery
 from edge.vision.embedding import unit
 
@@ -65,6 +65,15 @@ class Catalogue:
             if time.monotonic() >= deadline:
                 break
 
+    def assume(self, person_id: str, faces: Iterable[tuple[NDArray[np.float32], int]]) -> None:
+        entries = list(self._waiting.get(person_id) or self._held(person_id).values())
+        for embedding, pattern in faces:
+            sketch = quantise(unit(embedding[None])).tobytes() * len(self._patterns(pattern))
+            entries.append(TemplateEntry(new_id(), pattern, sketch))
+            self._embeddings.assumed[entries[-1].id] = embedding
+        self._waiting[person_id] = entries
+        self._admit([person_id])
+
     def remove(self, person_id: str) -> None:
         for slot, pattern in self.places(person_id):
             self.partitions[pattern].remove(slot)
@@ -76,18 +85,22 @@ class Catalogue:
         self._writer.close()
         self._clear()
 
+    def _held(self, person_id: str) -> dict[str, TemplateEntry]:
+        return {
+            one.id: one for slot, pattern in self.places(person_id) for one in self.partitions[pattern].groups[slot]
+        }
+
     def _apply(self, changes: Iterable[Change]) -> None:
         ready = {}
         for person_id, templates in {change.person_id: change.templates for change in changes}.items():
             self._waiting.pop(person_id, None)
             if person_id in self._places:
-                held = {
-                    one.id for slot, pattern in self.places(person_id) for one in self.partitions[pattern].groups[slot]
-                }
+                held = self._held(person_id).keys()
                 wanted = {one.id for group in groups_of(templates) for one in group}
                 if held == wanted:
                     continue
-                if held - wanted:
+                for template_id in held - wanted:
+                    self._embeddings.assumed.pop(template_id, None)
                     self.remove(person_id)
             if any(one.sketch is None for one in templates):
                 self._waiting[person_id] = templates
@@ -118,7 +131,8 @@ class Catalogue:
             del self._waiting[person_id]
         if not self._waiting:
             self._waiting, self._bare_head = {}, None  # an emptied dict keeps its table
-        self._writer.save(made)
+        if made:
+            self._writer.save(made)
 
     def _place(self, people: Mapping[str, Sequence[TemplateEntry]]) -> None:
         """Give these people rows, in place of any that they had. Every template has its sketch."""

@@ -23,6 +23,7 @@ class StoredEmbeddings:
         self._gallery, self._head, self._elements, self._size = gallery, head, map_elements, size
         self.batch = min(max(_BATCH_BYTES // (4 * map_elements), 1), 256)
         self._recent: OrderedDict[tuple[str, int, int], NDArray[np.float32]] = OrderedDict()
+        self.assumed: dict[str, NDArray[np.float32]] = {}  # of faces that are not stored, by a made-up template id
 
     def read(self, groups: Sequence[Group], pattern: int) -> NDArray[np.float32]:
         """(groups, embedding size)."""
@@ -47,6 +48,8 @@ class StoredEmbeddings:
         embeddings = np.full((len(entries), self._size), np.nan, np.float32)
         for start in range(0, len(entries), self.batch):
             wanted = [entry.id for entry in entries[start : start + self.batch]]
+            for template_id in self.assumed.keys() & wanted:
+                embeddings[start + wanted.index(template_id)] = self.assumed[template_id]
             if not (found := self._gallery.templates(wanted)):
                 continue
             maps = np.empty((len(found), self._elements), np.float32)

@@ -1,13 +1,13 @@
 """A fleet's doors and their enrolment requests, on its administration host."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from datetime import datetime
 
 import msgspec
 from pydantic import BaseModel, Field
 
-from edge.enrolment.likeness import Likeness
+from edge.enrolment.lookalikes import Lookalikes
 from edge.fleet import overview
 from edge.fleet.admin import Admin
 from edge.fleet.registry import Group, Registry
@@ -112,9 +112,9 @@ def approve_request(
     request_id: str, approval: Approval, services: TheServices, caller: TheCaller, confirm: Confirm = False
 ) -> None:
     """Enrol the person, under the request's id. 422 if the face is somebody else's."""
-    with _registry(services) as registry:
-        likeness = Likeness.of(services.bundle)
-        Admin(registry, caller.actor).approve(request_id, approval.groups, likeness, approval.allow_lookalike, confirm)
+    with _registry(services) as registry, closing(Lookalikes.on_cpu(services.gallery, services.bundle)) as lookalikes:
+        requests = Admin(registry, caller.actor).requests
+        requests.approve(request_id, approval.groups, lookalikes, approval.allow_lookalike, confirm)
 
 
 @router.delete("/fleet/requests/{request_id}", status_code=204, openapi_extra=needs("operator"))

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edge.enrolment import Applicant, Enroller, Photo, Rules
-from edge.enrolment.likeness import Likeness, odd_ones
+from edge.enrolment.agreement import odd_ones
 from edge.errors import GalleryError
 from edge.gallery.records import Consent, utc_now
 from edge.gallery.store import Gallery
@@ -60,6 +60,14 @@ def test_a_face_cannot_go_in_under_a_second_name(enroller, gallery, applicant):
     assert last_note(gallery) == "look-alike allowed: her twin"
 
 
+@pytest.mark.parametrize("has_gallery", [True, False])
+def test_a_dry_run_forgets_its_faces(gallery, analyzer, applicant, has_gallery):
+    both = [applicant("Collins", "collins0"), applicant("Alias", "collins1")]
+    with Enroller(gallery if has_gallery else None, [analyzer]) as enroller:
+        assert [one.reason for one in enroller.enrol_all(both, dry_run=True)] == [None, "already_enrolled"]
+        assert enroller.enrol(both[1], dry_run=not has_gallery).status == "added"
+
+
 def test_changes_from_elsewhere_are_seen(enroller, gallery, analyzer, applicant):
     enroller.enrol(applicant("Hopper", "hopper0"))
     with Gallery.open(gallery.folder) as elsewhere, Enroller(elsewhere, [analyzer]) as other:
@@ -86,9 +94,9 @@ def test_a_misfiled_photo_does_not_shut_out_the_rest(enroller, applicant):
 def test_a_second_run_refuses_the_same_photos(seed, count):
     faces = np.random.default_rng(seed).normal(size=(count, 12)).astype(np.float32)
     faces /= np.linalg.norm(faces, axis=1, keepdims=True)
-    odd = np.array(odd_ones(faces, faces[:0], 0.2, 0.35))
+    odd = np.array(odd_ones(faces, 0, 0.2, 0.35))
     assert not odd.all()
-    assert all(odd_ones(faces[odd], faces[~odd], 0.2, 0.35))
+    assert all(odd_ones(np.concatenate([faces[~odd], faces[odd]]), (~odd).sum(), 0.2, 0.35))
 
 
 def test_an_occluded_face_needs_a_journalled_override(enroller, gallery, analyzer, shots):
@@ -199,9 +207,9 @@ def test_photos_beyond_the_limit_are_skipped(enroller, applicant, monkeypatch):
 
 
 def test_a_new_process_knows_faces_from_their_sketches(enroller, gallery, applicant, analyzer, monkeypatch):
-    collins = enroller.enrol(applicant("Collins", "collins0"))
     Fillers.plain(analyzer.bundle).fill(gallery, 60)
-    enroller.prepare_search()
+    collins = enroller.enrol(applicant("Collins", "collins0"))
+    enroller.close()
     read, templates = [], gallery.templates
     monkeypatch.setattr(gallery, "templates", lambda ids: read.extend(ids) or templates(ids))
     with Enroller(gallery, [analyzer]) as later:
@@ -209,8 +217,3 @@ def test_a_new_process_knows_faces_from_their_sketches(enroller, gallery, applic
         assert read == [gallery.template_entries(collins.id)[0].id]
         assert reasons(later.enrol(applicant("Collins", "hopper0"))) == ["namesake"]
         assert later.enrol(applicant("Hopper", "hopper0")).status == "added"
-
-    likeness, [face] = Likeness.of(analyzer.bundle), gallery.templates_of(collins.id)
-    likeness.catch_up(gallery)
-    gallery.erase(collins.id)  # between the sketch and the map
-    assert likeness.nearest_other(face, "") is None

@@ -41,20 +41,20 @@ def test_what_is_done_to_somebody_who_waits_outlasts_the_approval(fleet):
     Editor(door.gallery).edit(edited.id, Edit(name="Ada", card=None, suspended=True))
     door.gallery.erase(erased.id)
     until(lambda: {request.name for request in overview.requests(fleet.registry)} == {"Ada", *"CDE"})
-    person = fleet.admin.approve(edited.id, [], None).person
+    person = fleet.admin.requests.approve(edited.id, [], None).person
     assert (person.card, person.suspended) == (None, True)
 
     host.erase(fleet.enrol("C").id)
     for gone in (erased, twice):
         with pytest.raises(FleetError):
-            fleet.admin.approve(gone.id, [], None)
+            fleet.admin.requests.approve(gone.id, [], None)
     until(lambda: door.gallery.person(twice.id) is None and not host.states("erased name "))
 
     door.stop()
     Editor(door.gallery).edit(edited_late.id, Edit(valid_until="2020-01-01"))
     door.gallery.erase(erased_late.id)
     for late in (edited_late, erased_late):
-        fleet.admin.approve(late.id, [], None)
+        fleet.admin.requests.approve(late.id, [], None)
     door.start()
     until(lambda: host.erased_for_good(erased_late.id) and door.gallery.person(edited_late.id).suspended)
     until(lambda: not any(request.digest for request in fleet.registry.all(Request)))

@@ -191,8 +191,8 @@ def test_an_enrolment_at_a_door_waits_for_the_hosts_approval(fleet):
     until(lambda: len(overview.requests(fleet.registry)) == 3 and lab.obstacle(ada) == "awaiting_approval")
     assert not fleet.host.names() | front.names()
 
-    assert fleet.admin.approve(ada.id, ["chemists"], None).person.groups == ("chemists",)
-    fleet.admin.approve(bob.id, [], None)
+    assert fleet.admin.requests.approve(ada.id, ["chemists"], None).person.groups == ("chemists",)
+    fleet.admin.requests.approve(bob.id, [], None)
     fleet.admin.reject(eve.id)
     until(lambda: lab.obstacle(ada) is None and lab.names() == {"Ada"})
     in_step(fleet, front)

@@ -87,7 +87,7 @@ def test_a_fleet_goes_on_where_it_was(site):
         fleet.host.start()
         door.start()
         [request] = overview.requests(fleet.registry)
-        eve = fleet.admin.approve(request.id, ["chemists"], None).person
+        eve = fleet.admin.requests.approve(request.id, ["chemists"], None).person
         until(lambda: door.obstacle(eve) is None and fleet.host.events(types=("denied",)))
         assert [event.name for event in fleet.host.events(types=("granted", "denied"))] == ["Ada", "Bo"]
         new = fleet.door("new", "lab").start()
