@@ -13,6 +13,7 @@ from edge.cli.gallery.common import confirm, confirming, with_gallery, yes_optio
 from edge.cli.gallery.enrolling import large_option
 from edge.cli.options import FILE, FOLDER, bundle_option, json_option, print_json, print_table
 from edge.errors import ConfigError
+from edge.system.text import printable
 
 if TYPE_CHECKING:
     from edge.fleet.admin import Admin
@@ -176,7 +177,7 @@ def status(gallery: "Gallery", as_json: bool) -> None:
     from edge.fleet import overview
     from edge.fleet.registry import Registry
 
-    if not Registry.exists(gallery.folder):
+    if not gallery.is_fleet_host:
         raise SystemExit(0 if door_status(gallery, as_json) else 1)
     with Registry(gallery) as registry:
         doors, problem, waiting = overview.doors(registry), overview.host_problem(registry), overview.requests(registry)
@@ -272,5 +273,4 @@ def _row(door: "DoorStatus") -> list[str]:
     seen = door.seen_at and f"{door.seen_at:%Y-%m-%d %H:%M:%S}"
     problems = "; ".join(f"{part}: {problem}" for part, problem in door.problems.items())
     cells = (door.name, door.group, door.state.replace("_", " "), seen, door.lag, door.people, door.bundle, problems)
-    texts = ("" if cell is None else str(cell) for cell in cells)
-    return ["".join(letter if letter.isprintable() else "?" for letter in text) for text in texts]  # a door wrote some
+    return ["" if cell is None else printable(str(cell)) for cell in cells]  # a door wrote some

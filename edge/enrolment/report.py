@@ -5,6 +5,7 @@ from typing import TextIO
 
 from edge.enrolment.records import Outcome, PhotoOutcome
 from edge.spreadsheet import inert
+from edge.system.text import printable
 
 COLUMNS = (
     "source",
@@ -36,8 +37,3 @@ class CsvReport:
                 inert(printable(cell or ""))
                 for cell in (*person, *result, "; ".join(outcome.warnings), "; ".join(outcome.changes))
             )
-
-
-def printable(text: str) -> str:
-    """With control codes, and the bytes of a file name that is not Unicode, spelled out."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

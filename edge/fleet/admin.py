@@ -29,7 +29,7 @@ def init(
     listen = listen and Address.parse(listen).host
     if len(addresses) not in (1, 3, 5) or len(set(addresses)) < len(addresses):
         raise FleetError("a fleet has one server, or three or five different ones")
-    if Registry.exists(gallery.folder) or lease.read(gallery):
+    if gallery.is_fleet_host or lease.read(gallery):
         raise FleetError(f"{gallery.folder} is in a fleet already")
     if folder.exists() and any(folder.iterdir()):
         raise FleetError(f"{folder} is not empty")
@@ -65,7 +65,7 @@ class Admin:
         if labels is not None and not 0 < len(labels) <= MAX_GROUPS:
             raise FleetError(f"a door group admits everybody, or the people of 1 to {MAX_GROUPS} groups")
         with self.registry.writing():
-            known = next((group for group in self.registry.all(Group) if group.name == name), None)
+            known = self.registry.group_named(name)
             if known and new:
                 raise ConflictError(f"there is a door group called {name!r} already", field="name")
             group = replace(known, admits=labels) if known else Group(id=new_id(), name=name, admits=labels)
@@ -151,7 +151,6 @@ class Admin:
         return [door for door in self.registry.all(Door) if not door.revoked]
 
     def _group(self, name: str) -> Group:
-        name = clean_text(name, "a door group's name")
-        if group := next((group for group in self.registry.all(Group) if group.name == name), None):
+        if group := self.registry.group_named(name):
             return group
         raise FleetError(f"there is no door group called {name!r}; `facelatch fleet group set` makes one")

@@ -14,9 +14,10 @@ from edge.fleet.bus import TIMEOUT_S, Reader, Stored
 from edge.fleet.publisher import ensure_stream
 from edge.fleet.registry import Door, Record, Registry
 from edge.fleet.wire import Channel, EventBatch, ForgedError
+from edge.gallery.records import utc_now
 from edge.terminal.audit import AuditLog, Filter
 from edge.terminal.audit.chain import MAX_EVENT_BYTES
-from edge.terminal.events import Event, utc_now
+from edge.terminal.events import Event
 
 POLL_S = 0.25
 MAX_BATCH_BYTES = 4 * MAX_EVENT_BYTES
@@ -112,9 +113,8 @@ class Collector:
             return _fault(
                 "event_refused", f"the door sent a {event.type} event that was too large or had no valid time"
             )
-        if (
-            event.time > (now := utc_now()) + MAX_AHEAD
-        ):  # it would hold up retention, and put this host's clock in doubt
+        # A time in the future would hold up retention, and put this host's clock in doubt.
+        if event.time > (now := utc_now()) + MAX_AHEAD:
             event = replace(event, time=now, details=event.details | {"door_time": event.time.isoformat()})
         person = self._registry.gallery.person(event.person_id) if event.person_id else None
         return replace(event, name=person and person.name)

@@ -31,23 +31,18 @@ REPLICA_WAITS_S = (0.01, 0.03, 0.1, 0.3, 1.0)  # the news can overtake a replica
 log = logging.getLogger(__name__)
 
 
-class Follower:
-    def __init__(self, audit: AuditLog, vitals: Callable[[], Vitals] = Vitals) -> None:
-        self._audit, self._vitals = audit, vitals
+async def follow(audit: AuditLog, vitals: Callable[[], Vitals] = Vitals) -> None:
+    """Until cancelled, or until the gallery joins anew."""
+    invitation = invitation_of(audit.gallery)
 
-    async def run(self) -> None:
-        """Until cancelled, or until the gallery joins anew."""
-        gallery = self._audit.gallery
-        invitation = invitation_of(gallery)
+    async def until_rejoined() -> None:
+        while invitation_of(audit.gallery) == invitation:
+            await asyncio.sleep(REPORT_SOON_S)
 
-        async def until_rejoined() -> None:
-            while invitation_of(gallery) == invitation:
-                await asyncio.sleep(REPORT_SOON_S)
+    async def work(client: Client) -> None:
+        await _Connection(client, audit, vitals).run()
 
-        await bus.together(bus.stay_connected(invitation.credentials, self._follow, lambda _: None), until_rejoined())
-
-    async def _follow(self, client: Client) -> None:
-        await _Connection(client, self._audit, self._vitals).run()
+    await bus.together(bus.stay_connected(invitation.credentials, work, lambda _: None), until_rejoined())
 
 
 class _Connection:
@@ -55,11 +50,8 @@ class _Connection:
         self._client, self._audit, self._gallery, self._vitals = client, audit, audit.gallery, vitals
         self._mirror, self._outbox = Mirror(audit.gallery), Outbox(audit)
         invitation = self._mirror.invitation
-        self._door, self._group, self._channel = (
-            invitation.credentials.user,
-            invitation.group,
-            Channel(invitation.secret),
-        )
+        self._door, self._group = invitation.credentials.user, invitation.group
+        self._channel = Channel(invitation.secret)
         self._reader = bus.Reader(client, subjects.roster_stream(self._group))
         self._wake = asyncio.Event()
         self._announced = 0

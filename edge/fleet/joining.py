@@ -9,7 +9,6 @@ from msgspec import msgpack
 from edge.fleet.certificates import client_context
 from edge.fleet.mirror import ACTOR, INVITATION, PLACE, Mirror, Place
 from edge.fleet.outbox import Outbox
-from edge.fleet.registry import Registry
 from edge.fleet.servers import Address
 from edge.fleet.wire import FleetError, Invitation
 from edge.gallery import lease
@@ -33,7 +32,7 @@ def read_invitation(path: Path) -> Invitation:
 
 def join(gallery: Gallery, invitation: Invitation) -> None:
     """From now on, whoever was enrolled here is a request, and the door admits nobody until a confirmation arrives."""
-    if Registry.exists(gallery.folder):
+    if gallery.is_fleet_host:
         raise FleetError(f"{gallery.folder} is a fleet's administration host, and cannot also be one of its doors")
     with AuditLog(gallery) as audit, gallery.session(write=True) as session:
         if lease.read(gallery):

@@ -104,20 +104,17 @@ class Ledger:
 
     def extent(self, group: str) -> tuple[int, int]:
         """How many messages the group's stream should hold, and the number of the last."""
-        with self._database.connection() as sql:
-            query = "SELECT count(*), coalesce(max(seq), 0) FROM {} WHERE grp = ? AND seq > 0"
-            (items, last), (replaced, last_replaced) = (
-                sql.execute(query.format(table), (group,)).fetchone() for table in ("items", "replaced")
-            )
+        query = "SELECT count(*), coalesce(max(seq), 0) FROM {} WHERE grp = ? AND seq > 0"
+        [(items, last)] = self._database.read(query.format("items"), group)
+        [(replaced, last_replaced)] = self._database.read(query.format("replaced"), group)
         return items + replaced, max(last, last_replaced)
 
     def waiting(self, group: str) -> int:
         return self._count("items INDEXED BY items_due_by_group WHERE grp = ? AND due", group)
 
     def is_waiting(self, group: str) -> bool:
-        return bool(
-            self._count("(SELECT 1 FROM items INDEXED BY items_due_by_group WHERE grp = ? AND due LIMIT 1)", group)
-        )
+        query = "SELECT 1 FROM items INDEXED BY items_due_by_group WHERE grp = ? AND due LIMIT 1"
+        return bool(self._database.read(query, group))
 
     def behind(self, group: str, seq: int) -> int:
         """Published records that a door at `seq` has yet to read."""
@@ -125,19 +122,16 @@ class Ledger:
 
     def digest(self, group: str) -> bytes:
         if group not in self._digests:
-            with self._database.connection() as sql:
-                query = "SELECT id, version FROM items WHERE grp = ? AND kind IN ('person', 'schedules')"
-                self._digests[group] = roster_digest(sql.execute(query, (group,)))
+            query = "SELECT id, version FROM items WHERE grp = ? AND kind IN ('person', 'schedules')"
+            self._digests[group] = roster_digest(self._database.read(query, group))
         return self._digests[group]
 
     def replaced(self, limit: int) -> list[tuple[str, int]]:
-        with self._database.connection() as sql:
-            return sql.execute("SELECT grp, seq FROM replaced LIMIT ?", (limit,)).fetchall()
+        return self._database.read("SELECT grp, seq FROM replaced LIMIT ?", limit)
 
     def replaced_prefix(self, group: str) -> tuple[int, int]:
         """The stream's first current message, and how many replaced ones precede it."""
-        with self._database.connection() as sql:
-            first = sql.execute("SELECT min(seq) FROM items WHERE grp = ? AND seq > 0", (group,)).fetchone()[0] or 0
+        first = self._database.value("SELECT min(seq) FROM items WHERE grp = ? AND seq > 0", group) or 0
         return first, self._count("replaced WHERE grp = ? AND seq < ?", group, first)
 
     def forget_replaced(self, group: str, first: int, last: int) -> None:
@@ -150,9 +144,7 @@ class Ledger:
                 sql.execute(f"DELETE FROM {table} WHERE grp = ?", (group,))
 
     def _rows(self, condition: str, *values: object) -> list[Row]:
-        with self._database.connection() as sql:
-            return list(map(Row._make, sql.execute(f"SELECT * FROM items WHERE {condition}", values)))
+        return list(map(Row._make, self._database.read(f"SELECT * FROM items WHERE {condition}", *values)))
 
     def _count(self, source: str, *values: object) -> int:
-        with self._database.connection() as sql:
-            return sql.execute(f"SELECT count(*) FROM {source}", values).fetchone()[0]
+        return self._database.value(f"SELECT count(*) FROM {source}", *values)

@@ -1,11 +1,9 @@
 """The fleet as the host last saw it, for `fleet status` and the console."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from functools import cache
 from typing import Literal
-
-import msgspec
 
 from edge.fleet.ledger import Ledger
 from edge.fleet.registry import Door, Group, Pulse, Registry, Request, Sighting
@@ -19,7 +17,9 @@ STOPPED_S = 60.0
 State = Literal["ok", "invited", "silent", "stale", "other_trunk", "behind", "faulty", "revoking", "revoked"]
 
 
-class DoorStatus(msgspec.Struct, frozen=True, kw_only=True):
+# Dataclasses, so that the HTTP API can describe them.
+@dataclass(frozen=True, kw_only=True)
+class DoorStatus:
     id: str
     name: str
     group: str
@@ -33,11 +33,11 @@ class DoorStatus(msgspec.Struct, frozen=True, kw_only=True):
     release: str | None = None
     other_trunk: bool = False
     admits_until: datetime | None = None  # a revoked door that has not heard so
-    problems: dict[str, str] = {}
+    problems: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
-class EnrolmentRequest:  # a dataclass, so that the HTTP API can describe it
+class EnrolmentRequest:
     id: str
     name: str
     door: str
@@ -67,14 +67,14 @@ def doors(registry: Registry) -> list[DoorStatus]:
     def status(door: Door) -> DoorStatus:
         known = DoorStatus(id=door.id, name=door.name, group=groups.get(door.group, ""), state="invited")
         if door.id not in sightings:
-            return msgspec.structs.replace(known, state="revoked" if door.revoked else "invited")
+            return replace(known, state="revoked" if door.revoked else "invited")
         seen_at, report = sightings[door.id].at, sightings[door.id].report
         if door.revoked:
             until = sightings[door.id].admits_until or seen_at + timedelta(seconds=max_age_s)
             if report.revoked or until <= now:
-                return msgspec.structs.replace(known, state="revoked")
+                return replace(known, state="revoked")
             problem = f"it has not heard that it is revoked, and can admit people until {until:%Y-%m-%d %H:%M} UTC"
-            return msgspec.structs.replace(
+            return replace(
                 known, state="revoking", seen_at=seen_at, admits_until=until, problems={"revocation": problem}
             )
         problems = dict(report.problems) if report.bundle else {"terminal": "no terminal is running"}
@@ -89,7 +89,7 @@ def doors(registry: Registry) -> list[DoorStatus]:
             "faulty": problems,
             "ok": True,
         }
-        return msgspec.structs.replace(
+        return replace(
             known,
             state=next(state for state, found in findings.items() if found),
             seen_at=seen_at,

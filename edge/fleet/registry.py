@@ -4,7 +4,6 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
-from pathlib import Path
 from typing import Literal, TypeVar
 
 import msgspec
@@ -17,7 +16,7 @@ from edge.fleet.certificates import CLIENT, Authority, user_name
 from edge.fleet.wire import Credentials, Enrolment, FleetError, Report
 from edge.gallery.crypto import Sealer, derive
 from edge.gallery.lease import REGISTRY_FILE
-from edge.gallery.records import Person
+from edge.gallery.records import Person, clean_text
 from edge.gallery.store import Gallery
 from edge.system.sqlite import Database, Format
 
@@ -110,7 +109,7 @@ class Registry:
     """Borrows the host's gallery, from whose secret every key of the fleet is derived. Threads may share it."""
 
     def __init__(self, gallery: Gallery) -> None:
-        if not self.exists(gallery.folder):
+        if not gallery.is_fleet_host:
             raise FleetError(f"{gallery.folder} is not a fleet's administration host; see `facelatch fleet init`")
         self.gallery, self._sealer = gallery, _sealer(gallery)
         self.database = Database(gallery.folder / REGISTRY_FILE, FORMAT, gallery.reserve)
@@ -120,10 +119,6 @@ class Registry:
             self.close()
             raise
         self.signing_key = Ed25519PrivateKey.from_private_bytes(derive(self._root, "signing"))
-
-    @staticmethod
-    def exists(folder: Path) -> bool:
-        return (folder / REGISTRY_FILE).exists()
 
     @classmethod
     def create(cls, gallery: Gallery, settings: Settings) -> "Registry":
@@ -150,14 +145,17 @@ class Registry:
             yield sql
 
     def edits(self) -> int:
-        with self.database.connection() as sql:
-            return sql.execute("SELECT count FROM edits").fetchone()[0]
+        return self.database.value("SELECT count FROM edits")
 
     def get(self, kind: type[Kept], name: str = "") -> Kept | None:
         return next(iter(self._where(kind, "AND id = ?", name)), None) if name.isascii() else None
 
     def all(self, kind: type[Kept]) -> list[Kept]:
         return self._where(kind, "ORDER BY rowid")
+
+    def group_named(self, name: str) -> Group | None:
+        name = clean_text(name, "a door group's name")
+        return next((group for group in self.all(Group) if group.name == name), None)
 
     def put(self, *records: Record) -> None:
         with self.writing() as sql:
@@ -199,18 +197,17 @@ class Registry:
         return derive(self._root, f"group {group} {epoch}")
 
     def terms(self, person: Person) -> bytes:
-        withdrawn = bool(person.consent and person.consent.withdrawn_at)
+        withdrawn = person.withdrew_consent
         terms = (person.suspended, withdrawn, person.valid_from, person.valid_until, person.schedule, person.card)
         card_alone = (person.without_face, person.pin_hash) if person.without_face else ()
         return derive(self._root, f"terms {person.id} {msgpack.encode(terms + card_alone).hex()}")[:8]
 
     def _where(self, kind: type[Kept], clause: str, *values: object) -> list[Kept]:
-        with self.database.connection() as sql:
-            rows = sql.execute(f"SELECT id, sealed FROM records WHERE kind = ? {clause}", (kind.__name__, *values))
-            return [
-                msgpack.decode(self._sealer.unseal(sealed, f"the fleet's {kind.__name__} {name}"), type=kind)
-                for name, sealed in rows.fetchall()
-            ]
+        rows = self.database.read(f"SELECT id, sealed FROM records WHERE kind = ? {clause}", kind.__name__, *values)
+        return [
+            msgpack.decode(self._sealer.unseal(sealed, f"the fleet's {kind.__name__} {name}"), type=kind)
+            for name, sealed in rows
+        ]
 
 
 def _sealer(gallery: Gallery) -> Sealer:

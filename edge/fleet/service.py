@@ -7,7 +7,7 @@ import signal
 from collections.abc import Callable
 from contextlib import suppress
 
-from edge.fleet.follower import Follower
+from edge.fleet.follower import follow
 from edge.fleet.host import Host
 from edge.fleet.mirror import invitation_of
 from edge.fleet.registry import Registry
@@ -38,7 +38,7 @@ async def sync(gallery: Gallery, vitals: Callable[[], Vitals] = Vitals) -> None:
     """Until cancelled. If another process is syncing this gallery, it stands by."""
     if gallery.is_copy:
         raise FleetError(COPY_PROBLEM)
-    if not (is_host := Registry.exists(gallery.folder)):
+    if not gallery.is_fleet_host:
         invitation_of(gallery)
     path = gallery.folder / "fleet.lock"
     with path.open("a") as lock, AuditLog(gallery) as audit:
@@ -47,11 +47,11 @@ async def sync(gallery: Gallery, vitals: Callable[[], Vitals] = Vitals) -> None:
             log.warning("fleet: another process is syncing this gallery; standing by")
             while not _try_lock(lock.fileno()):
                 await asyncio.sleep(1)
-        if is_host:
+        if gallery.is_fleet_host:
             with Registry(gallery) as registry:
                 await Host(registry, audit).run()
         while True:
-            await Follower(audit, vitals).run()
+            await follow(audit, vitals)
 
 
 def _try_lock(descriptor: int) -> bool:

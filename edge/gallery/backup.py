@@ -253,7 +253,7 @@ def _master_for(keys: KeyFile, live: sqlite3.Connection | None, occupied: bool) 
 def _copy_under_key(session: Session, key: bytes, copy: sqlite3.Connection) -> None:
     """No page of the copy ever holds a key that the live one opens, so what a crash leaves behind is unreadable."""
     header, keys = session.rewrapped(key)
-    copy.execute(f"INSERT INTO gallery VALUES ({','.join('?' * len(header))})", header)
+    header.insert(copy)
     blank = bytes(WRAPPED_KEY_BYTES)
     slots = session.sql.execute("SELECT slot FROM keys ORDER BY slot")
     copy.executemany("INSERT INTO keys VALUES (?, ?)", ((slot, keys.get(slot, blank)) for (slot,) in slots))

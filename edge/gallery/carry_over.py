@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from edge.errors import GalleryError
-from edge.gallery.reader import decode_person
 from edge.gallery.records import Person, utc_now
 from edge.gallery.revocations import Evidence
 from edge.gallery.store import ConflictError, Gallery
@@ -97,7 +96,7 @@ def _later_records(owner: Owner, person: Person, sources: Sequence[Evidence]) ->
         if erased:
             doubt = IN_A_COPY
         with suppress(GalleryError):
-            if sealed and (record := decode_person(owner.sealer.unseal(sealed, f"person {person.id}"))):
+            if sealed and (record := owner.open_record(sealed)):
                 if source.is_present:
                     return [_Later(record, False)], None
                 if record.revision >= person.revision:

@@ -6,7 +6,7 @@ from functools import cache
 
 from edge.errors import GalleryError
 from edge.gallery.crypto import DamagedError, Sealer
-from edge.gallery.reader import decode_person, decode_template_list, read_templates
+from edge.gallery.reader import read_templates
 from edge.gallery.records import Person
 from edge.gallery.store import Gallery
 from edge.gallery.vault import Owner, Session
@@ -42,10 +42,8 @@ def find_damage(gallery: Gallery) -> list[str]:
                 gallery.state(name, person_id=person_id)
         schedule_named = cache(gallery.schedule)
         for (person_id,) in session.sql.execute("SELECT id FROM people WHERE record IS NOT NULL").fetchall():
-            with (
-                _noting(faults, f"person {person_id}"),
-                gallery.database.connection(),
-            ):  # which explains SQLite's errors
+            # The connection explains SQLite's errors.
+            with _noting(faults, f"person {person_id}"), gallery.database.connection():
                 schedule = _checked_person(gallery, session, person_id).schedule
                 if schedule and schedule_named(schedule) is None:
                     raise DamagedError("their schedule is missing")
@@ -77,13 +75,13 @@ def _checked_person(gallery: Gallery, session: Session, person_id: str) -> Perso
     ).fetchone()
     if row is None:
         raise DamagedError("the record cannot be found")
-    slot, wrapped, record, roster = row[:4]
+    slot, wrapped, record, listed = row[:4]
     owner = Owner(person_id, slot, Sealer(session.unwrap(person_id, wrapped)))
-    person = decode_person(owner.sealer.unseal(record, f"person {person_id}"))
+    person = owner.open_record(record)
     if row[4:] != gallery.lookup_columns(person):
         raise DamagedError("the look-up columns differ from the record")
     stored = {(template.id, template.pattern) for template in read_templates(session, owner)}
-    if stored != set(decode_template_list(owner.sealer.unseal(roster, f"roster {person_id}"))):
+    if stored != set(owner.open_template_list(listed)):
         raise DamagedError("a template is missing, or was put back after its removal")
     return person
 

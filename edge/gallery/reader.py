@@ -26,9 +26,8 @@ TEMPLATES = (
     "CROSS JOIN people AS p ON p.slot = t.slot CROSS JOIN keys ON keys.slot = t.slot"
 )
 _decode_listing = msgspec.msgpack.Decoder(Listing).decode
-decode_person = msgspec.msgpack.Decoder(Person).decode
+_decode_person = msgspec.msgpack.Decoder(Person).decode
 _decode_template = msgspec.msgpack.Decoder(Template).decode
-decode_template_list = msgspec.msgpack.Decoder(list[tuple[str, int]]).decode
 
 
 class GalleryReader(Vault):
@@ -48,7 +47,7 @@ class GalleryReader(Vault):
 
     def face_count(self) -> int:
         """People who have a template."""
-        return self.database.read("SELECT count(DISTINCT slot) FROM templates")[0][0]
+        return self.database.value("SELECT count(DISTINCT slot) FROM templates")
 
     def people_with_faces(self) -> set[str]:
         """Their ids."""
@@ -175,23 +174,21 @@ class GalleryReader(Vault):
                 looks = {name for (name,) in session.sql.execute(query, (slots,))}
             if not rows:
                 return
-            for revision, _, person_id, wrapped, roster in rows:
-                if roster is None:
+            for revision, slot, person_id, wrapped, listed in rows:
+                if listed is None:
                     yield Change(person_id, revision, erased=True)
                     continue
-                sealer = Sealer(session.unwrap(person_id, wrapped))
+                owner = Owner(person_id, slot, Sealer(session.unwrap(person_id, wrapped)))
                 entries = [
-                    TemplateEntry(
-                        name, pattern, _open_sketch(sealer, sketches.get(name), f"sketch {name} {space}"), name in looks
-                    )
-                    for name, pattern in decode_template_list(sealer.unseal(roster, f"roster {person_id}"))
+                    TemplateEntry(name, pattern, _open_sketch(owner, name, space, sketches.get(name)), name in looks)
+                    for name, pattern in owner.open_template_list(listed)
                 ]
                 yield Change(person_id, revision, False, tuple(entries))
             since_revision = rows[-1][0]
 
     def _template_list(self, session: Session, owner: Owner) -> list[tuple[str, int]]:
-        (roster,) = session.sql.execute("SELECT roster FROM people WHERE slot = ?", (owner.slot,)).fetchone()
-        return decode_template_list(owner.sealer.unseal(roster, f"roster {owner.id}"))
+        (listed,) = session.sql.execute("SELECT roster FROM people WHERE slot = ?", (owner.slot,)).fetchone()
+        return owner.open_template_list(listed)
 
     def _person_where(self, column: str, value: object) -> Person | None:
         with self.session() as session:
@@ -235,15 +232,15 @@ def read_templates(session: Session, owner: Owner) -> list[Template]:
 
 
 def _open_person(session: Session, person_id: str, wrapped: bytes, record: bytes) -> Person:
-    return decode_person(_unseal_person(session, person_id, wrapped, record))
+    return _decode_person(_unseal_person(session, person_id, wrapped, record))
 
 
 def _unseal_person(session: Session, person_id: str, wrapped: bytes, record: bytes) -> bytes:
     return Sealer(session.unwrap(person_id, wrapped)).unseal(record, f"person {person_id}")
 
 
-def _open_sketch(sealer: Sealer, sealed: bytes | None, context: str) -> bytes | None:
+def _open_sketch(owner: Owner, template_id: str, space: str | None, sealed: bytes | None) -> bytes | None:
     try:
-        return None if sealed is None else sealer.unseal(sealed, context)
+        return None if sealed is None else owner.sealer.unseal(sealed, f"sketch {template_id} {space}")
     except DamagedError:  # of another space, or damaged: either way the index makes it again
         return None

@@ -6,8 +6,8 @@ a backup. There is one in the gallery's folder and one beside the master key.
 
 import os
 import sqlite3
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,6 @@ from typing import Any
 from edge.errors import GalleryError
 from edge.gallery.crypto import DamagedError
 from edge.gallery.schema import Header
-from edge.system.files import locked
 from edge.system.sqlite import Database, Format
 
 FILE_NAME = "revocations"
@@ -76,7 +75,9 @@ def update(path: Path, snapshot: Callable[[], AbstractContextManager[Sequence[An
     """Bring the list up to a `snapshot` of the gallery, taken under the list's lock. A damaged list is written anew."""
     for attempt in range(2):
         try:
-            with _opened(path) as database, database.transaction(write=True) as sql, snapshot() as (gallery, header, _):
+            FORMAT.create_if_missing(path)
+            with closing(Database(path, FORMAT)) as file, file.transaction(write=True) as sql, snapshot() as session:
+                gallery, header, _ = session
                 _copy(gallery, header, folder, sql)
             return
         except DamagedError as error:
@@ -92,16 +93,6 @@ def read(path: Path, gallery_id: str, after_revision: int = -1) -> Evidence | No
         if row := sql.execute(query, (gallery_id, after_revision)).fetchone():
             return Evidence(Path(os.fsdecode(row[0])), bool(row[1]), row[2]).read(sql)
     return None
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[Database]:
-    if not path.exists():
-        with locked(path.parent):
-            if not path.exists():
-                FORMAT.create(path)
-    with closing(Database(path, FORMAT)) as database:
-        yield database
 
 
 def _copy(gallery: sqlite3.Connection, header: Header, folder: Path, sql: sqlite3.Connection) -> None:

@@ -1,5 +1,6 @@
 """The format of gallery.db. Every BLOB is ciphertext or a keyed hash."""
 
+import sqlite3
 from typing import NamedTuple
 
 from edge.errors import GalleryError
@@ -84,3 +85,6 @@ class Header(NamedTuple):
     scrubbed_at: int = 0
     journal_sequence: int = 0
     is_copy: bool = False
+
+    def insert(self, sql: sqlite3.Connection) -> None:
+        sql.execute(f"INSERT INTO gallery VALUES ({','.join('?' * len(self))})", self)

@@ -1,6 +1,7 @@
 """The gallery, and every change that can be made to it. A call that returns has reached the disk."""
 
 import json
+import sqlite3
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from datetime import date, datetime, timedelta
@@ -19,7 +20,7 @@ from edge.gallery.records import MAX_LOOKS, MAX_TEMPLATES, Person, Template, cle
 from edge.gallery.schedules import MAX_HOLIDAYS, Schedule
 from edge.gallery.timekeeping import CREATED
 from edge.gallery.vault import Owner, Session, UnknownPersonError, wrapper
-from edge.system.files import locked, make_private_folder
+from edge.system.files import make_private_folder
 
 LOOK_LIFETIME = timedelta(days=60)
 FROM_THE_FLEET = "this door has that from its fleet: make the change at the administration host"
@@ -55,13 +56,13 @@ class Gallery(GalleryReader):
             gallery_id = new_id()
             keys = KeyFile(key_file, gallery_id, folder)
             make_private_folder(folder)
-            with locked(folder):
-                if not cls.exists(folder):
-                    master = keys.add()
-                    secret = wrapper(master).seal(new_key(), f"secret {gallery_id}")
-                    header = schema.Header(gallery_id, fingerprint(master), secret, feature_space, keep_crops, new_id())
-                    insert = f"INSERT INTO gallery VALUES ({','.join('?' * len(header))})"
-                    schema.FORMAT.create(folder / schema.FILE_NAME, lambda sql: sql.execute(insert, header))
+
+            def write_header(sql: sqlite3.Connection) -> None:
+                master = keys.add()
+                secret = wrapper(master).seal(new_key(), f"secret {gallery_id}")
+                schema.Header(gallery_id, fingerprint(master), secret, feature_space, keep_crops, new_id()).insert(sql)
+
+            schema.FORMAT.create_if_missing(folder / schema.FILE_NAME, write_header)
         gallery = cls.open(folder, key_file=key_file, feature_space=feature_space)
         if is_new:
             gallery.set_state(CREATED, encode(utc_now()))
@@ -374,7 +375,7 @@ class Gallery(GalleryReader):
             "changed = ? WHERE slot = ?",
             (
                 *self.lookup_columns(person),
-                owner.sealer.seal(encode(person), f"person {person.id}"),
+                owner.seal_record(person),
                 session.next_revision(),
                 owner.slot,
             ),
@@ -405,7 +406,7 @@ class Gallery(GalleryReader):
             row = (template.id, owner.slot, record, crop, template.expires_at and _day(template.expires_at))
             if not sql.execute("INSERT OR IGNORE INTO templates VALUES (?, ?, ?, ?, ?)", row).rowcount:
                 raise ConflictError(f"the template {template.id} is in the gallery already")
-        listed = seal(encode(kept + [(template.id, template.pattern) for template in added]), f"roster {owner.id}")
+        listed = owner.seal_template_list(kept + [(template.id, template.pattern) for template in added])
         revision = session.next_revision()
         sql.execute("UPDATE people SET roster = ?, changed = ? WHERE slot = ?", (listed, revision, owner.slot))
 

@@ -16,7 +16,7 @@ from edge.errors import GalleryError
 from edge.gallery import revocations, schema
 from edge.gallery.crypto import DamagedError, Sealer, derive
 from edge.gallery.keys import HeldKey, KeyFile, fingerprint
-from edge.gallery.records import MAX_NOTE, JournalEntry, clean_text, utc_now
+from edge.gallery.records import MAX_NOTE, JournalEntry, Person, clean_text, utc_now
 from edge.system.files import Reserve, locked
 from edge.system.sqlite import Database
 
@@ -25,6 +25,8 @@ RESTORE_FOLDER = ".restoring"
 _SCRUB_WAIT_MS = 5000
 _ROOM_FOR_A_CHANGE = 16 << 10
 _PREFIXED = "slot = 0 AND instr(name, ?) = 1"
+_decode_person = msgspec.msgpack.Decoder(Person).decode
+_decode_template_list = msgspec.msgpack.Decoder(list[tuple[str, int]]).decode
 
 
 class UnknownPersonError(GalleryError):
@@ -44,6 +46,19 @@ class Owner(NamedTuple):
     id: str
     slot: int
     sealer: Sealer
+
+    def seal_record(self, person: Person) -> bytes:
+        return self.sealer.seal(msgspec.msgpack.encode(person), f"person {self.id}")
+
+    def open_record(self, sealed: bytes) -> Person:
+        return _decode_person(self.sealer.unseal(sealed, f"person {self.id}"))
+
+    def seal_template_list(self, templates: list[tuple[str, int]]) -> bytes:
+        """Each id with its pattern. Format 1 calls this list the roster."""
+        return self.sealer.seal(msgspec.msgpack.encode(templates), f"roster {self.id}")
+
+    def open_template_list(self, sealed: bytes) -> list[tuple[str, int]]:
+        return _decode_template_list(self.sealer.unseal(sealed, f"roster {self.id}"))
 
 
 class Session(NamedTuple):
@@ -244,8 +259,7 @@ class Vault:
             return True
         if self.database.in_transaction:
             return False
-        with self.database.connection() as sql:
-            rows = sql.execute("SELECT id FROM people WHERE changed > ? AND erased", (header.scrubbed_at,)).fetchall()
+        rows = self.database.read("SELECT id FROM people WHERE changed > ? AND erased", header.scrubbed_at)
         emptied = self.database.empty_log(_SCRUB_WAIT_MS if wait else 0)
         if not header.is_copy:
             self.key_file.record_erasures(person_id for (person_id,) in rows)
@@ -312,12 +326,10 @@ class Vault:
 
     def journal(self, since: int = 0, limit: int = -1) -> list[JournalEntry]:
         """The entries with a sequence number above `since`, oldest first."""
-        with self.database.connection() as sql:
-            query = "SELECT sequence, entry FROM journal WHERE sequence > ? ORDER BY sequence LIMIT ?"
-            rows = sql.execute(query, (since, limit)).fetchall()
+        query = "SELECT sequence, entry FROM journal WHERE sequence > ? ORDER BY sequence LIMIT ?"
         return [
             msgspec.msgpack.decode(self._common.unseal(entry, f"journal entry {sequence}"), type=JournalEntry)
-            for sequence, entry in rows
+            for sequence, entry in self.database.read(query, since, limit)
         ]
 
     def trim_journal(self, upto: int) -> None:

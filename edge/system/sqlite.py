@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from edge.errors import FacelatchError
-from edge.system.files import SLICE_BYTES, Reserve, replacing
+from edge.system.files import SLICE_BYTES, Reserve, locked, replacing
 
 BUSY_MS = 30_000
 
@@ -49,7 +49,7 @@ class Format:
         return self.error(f"{path}: {error}{'; is the disk full or failing?' if 'I/O' in str(error) else ''}")
 
     def create(self, path: Path, fill: Callable[[sqlite3.Connection], object] = lambda _: None) -> None:
-        """The file appears whole or not at all. Hold the folder's lock if another process might create it too."""
+        """The file appears whole or not at all."""
         with self.explained(path), replacing(path) as draft, closing(connect(draft)) as sql:
             application_id = int.from_bytes(self.tag, "big")
             sql.executescript(
@@ -60,6 +60,13 @@ class Format:
             sql.execute("COMMIT")
             sql.execute("PRAGMA journal_mode = WAL")
             remove_logs(path)
+
+    def create_if_missing(self, path: Path, fill: Callable[[sqlite3.Connection], object] = lambda _: None) -> None:
+        """Another process may be doing the same."""
+        if not path.exists():
+            with locked(path.parent):
+                if not path.exists():
+                    self.create(path, fill)
 
     def upgrade(self, sql: sqlite3.Connection, version: int) -> None:
         for statements in self.upgrades[version - 1 :]:
@@ -184,6 +191,10 @@ class Database:
             finally:
                 if connection.in_transaction:
                     connection.execute("RELEASE step")
+
+    def value(self, query: str, *values: object) -> Any:
+        """Of a query that gives exactly one."""
+        return self.read(query, *values)[0][0]
 
     def write(self, change: Callable[[sqlite3.Connection], Result], *, keep: int = 0) -> Result:
         """A transaction that outlasts a full disk: `change` is run again with more of the reserve, down to `keep`."""

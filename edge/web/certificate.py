@@ -13,9 +13,9 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from edge.errors import ConfigError
+from edge.gallery.records import utc_now
 from edge.system.files import replacing
 from edge.terminal.config import WebSettings
-from edge.terminal.events import utc_now
 
 VALID_DAYS = 825  # Apple's systems refuse a longer one
 LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")

@@ -3,7 +3,7 @@
 from functools import partial
 from pathlib import Path
 
-from edge.system.files import Reserve, locked
+from edge.system.files import Reserve
 from edge.system.sqlite import Database, Format
 from edge.web.errors import WebError
 
@@ -33,8 +33,5 @@ FORMAT = Format(
 
 def open_database(folder: Path) -> Database:
     path = folder / "web.db"
-    if not path.exists():
-        with locked(folder):
-            if not path.exists():
-                FORMAT.create(path)
+    FORMAT.create_if_missing(path)
     return Database(path, FORMAT, Reserve(folder / "web.reserve", 0))  # it draws on the others' reserves

@@ -17,11 +17,11 @@ from edge.enrolment import Enroller, open_enroller
 from edge.errors import FacelatchError
 from edge.gallery.access import AccessCheck
 from edge.gallery.bundles import bundle_for
+from edge.gallery.records import utc_now
 from edge.gallery.store import Gallery
 from edge.recognizer import Recognizer
 from edge.terminal.aim import examine_picture
 from edge.terminal.audit import AuditLog
-from edge.terminal.events import utc_now
 from edge.terminal.readiness import Finding
 from edge.vision.analyzer import Analyzer
 from edge.web.accounts import Accounts

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from edge.cli.options import backend_option, bundle_option, gallery_option, json_option, key_option
+from edge.system.text import printable
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -72,7 +73,6 @@ def enrolment_options(command: Callable[..., None]) -> Callable[..., None]:
 
 def describe(outcome: "Outcome", *, dry_run: bool) -> list[str]:
     """A line for the person, then one for each change, refused photo and warning."""
-    from edge.enrolment.report import printable
 
     def explain(reason: str | None, detail: str | None) -> str:
         override = f" ({_OVERRIDES[reason]})" if reason in _OVERRIDES else ""

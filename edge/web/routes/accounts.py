@@ -6,7 +6,6 @@ from typing import Annotated
 from fastapi import Request, Response
 from pydantic import Field
 
-from edge.fleet.registry import Registry
 from edge.web.accounts import MAX_PASSWORD, SESSION_S, Account, AccountRole, Caller, Role, Token
 from edge.web.errors import WebError
 from edge.web.fields import Body
@@ -152,7 +151,7 @@ def revoke_token(token_id: str, services: TheServices, caller: TheCaller) -> Non
 
 def _session(services: Services, caller: Caller) -> Session:
     csrf_token = caller.session and services.accounts.csrf_token(caller.session)
-    has_fleet = Registry.exists(services.gallery.folder)
+    has_fleet = services.gallery.is_fleet_host
     return Session(caller.name, caller.role, csrf_token, services.has_door, has_fleet, services.is_copy)
 
 

@@ -17,12 +17,12 @@ from pydantic import BaseModel
 from starlette.concurrency import run_in_threadpool
 
 from edge.errors import FacelatchError, about
-from edge.gallery.records import MAX_TEXT, parse_moment
+from edge.gallery.records import MAX_TEXT, parse_moment, utc_now
 from edge.gallery.store import Gallery
 from edge.terminal.audit import Filter
 from edge.terminal.audit.formats import as_csv, as_json_lines, as_record
 from edge.terminal.audit.query import LARGEST
-from edge.terminal.events import Detail, Event, EventType, utc_now
+from edge.terminal.events import Detail, Event, EventType
 from edge.web.errors import WebError
 from edge.web.routing import TheCaller, TheServices, attachment, authenticate, guarded_router, needs, replies_with
 

@@ -2,16 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from datetime import datetime
 
-import msgspec
 from pydantic import BaseModel, Field
 
 from edge.enrolment.lookalikes import Lookalikes
 from edge.fleet import overview
 from edge.fleet.admin import Admin
 from edge.fleet.registry import Group, Registry
-from edge.gallery.records import MAX_GROUPS, Person, clean_text
+from edge.gallery.records import MAX_GROUPS, Person
 from edge.web.errors import WebError
 from edge.web.fields import Body
 from edge.web.routes.people import Affected
@@ -21,23 +19,6 @@ from edge.web.services import Services
 router = guarded_router("fleet")
 
 
-class FleetDoor(BaseModel):
-    id: str
-    name: str
-    group: str
-    state: overview.State
-    seen_at: datetime | None
-    confirmed_at: datetime | None = Field(description="When the host last vouched for its roster.")
-    lag: int | None = Field(description="Records that it has yet to apply.")
-    people: int | None
-    unsent_events: int | None
-    bundle: str | None
-    release: str | None
-    other_trunk: bool = Field(description="It takes no templates while this is so.")
-    admits_until: datetime | None = Field(description="Of a revoked door that has not heard so.")
-    problems: dict[str, str]
-
-
 class DoorGroup(Body):
     name: str
     admits: list[str] | None = Field(max_length=MAX_GROUPS, description="People's groups; null is everybody.")
@@ -45,7 +26,7 @@ class DoorGroup(Body):
 
 class Fleet(BaseModel):
     problem: str | None = Field(description="Why changes are not reaching the servers.")
-    doors: list[FleetDoor]
+    doors: list[overview.DoorStatus]
     groups: list[DoorGroup]
     requests: list[overview.EnrolmentRequest]
 
@@ -64,13 +45,12 @@ class Approval(Body):
 def show_fleet(services: TheServices) -> Fleet:
     """409 unless this is a fleet's administration host, as for the rest of /fleet."""
     with _registry(services) as registry:
-        facts = {
-            "problem": overview.host_problem(registry),
-            "doors": overview.doors(registry),
-            "groups": [{"name": group.name, "admits": group.admits} for group in registry.all(Group)],
-            "requests": overview.requests(registry),
-        }
-    return Fleet.model_validate(msgspec.to_builtins(facts))
+        return Fleet(
+            problem=overview.host_problem(registry),
+            doors=overview.doors(registry),
+            groups=[DoorGroup.model_validate(group, from_attributes=True) for group in registry.all(Group)],
+            requests=overview.requests(registry),
+        )
 
 
 @router.post("/fleet/groups", status_code=204, openapi_extra=needs("administrator"))
@@ -83,9 +63,8 @@ def add_door_group(group: DoorGroup, services: TheServices, caller: TheCaller) -
 @router.post("/fleet/groups/effect", openapi_extra=needs("administrator", "bulk"))
 def door_group_effect(group: DoorGroup, services: TheServices) -> GroupEffect:
     """Who would gain and lose this group's doors. Nothing is changed."""
-    name = clean_text(group.name, "a door group's name")
     with _registry(services) as registry:
-        stored = next((one for one in registry.all(Group) if one.name == name), None)
+        stored = registry.group_named(group.name)
     before, after = _admitted(stored.admits if stored else (), services), _admitted(group.admits, services)
     return GroupEffect(
         gain=Affected.of(after[key] for key in after.keys() - before),
@@ -130,7 +109,7 @@ def _admitted(groups: Sequence[str] | None, services: Services) -> dict[str, Per
 
 @contextmanager
 def _registry(services: Services) -> Iterator[Registry]:
-    if not Registry.exists(services.gallery.folder):
+    if not services.gallery.is_fleet_host:
         raise WebError(409, "this is not a fleet's administration host")
     with Registry(services.gallery) as registry:
         yield registry

@@ -13,9 +13,9 @@ from pydantic import Field
 from edge.errors import FacelatchError
 from edge.gallery.archive import MIN_PASSPHRASE
 from edge.gallery.backup import back_up
+from edge.gallery.records import utc_now
 from edge.gallery.store import Gallery
 from edge.terminal.audit import Filter
-from edge.terminal.events import utc_now
 from edge.terminal.readiness import Finding, readiness
 from edge.web.fields import Body
 from edge.web.routing import TheCaller, TheServices, guarded_router, needs, replies_with

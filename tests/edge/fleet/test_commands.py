@@ -60,7 +60,7 @@ def test_from_init_to_revocation(facelatch, host, tmp_path):
         until(lambda: records(at_host("status", "--json"))[0]["state"] == "faulty", 60, 0.2)
         shown = at_host("status")
         assert shown.exit_code == 1
-        assert all(text in shown.stdout for text in ("[red]front", "starter", "camera: unplugged?[2J"))
+        assert all(text in shown.stdout for text in ("[red]front", "starter", r"camera: unplugged\x1b[2J"))
         assert facelatch("fleet", "status", *at_door).exit_code == 0
 
         bob = door.add_person(Person(name="Bob"), [face(STARTER_MAP)])

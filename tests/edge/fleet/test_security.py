@@ -257,6 +257,7 @@ def test_a_door_drops_whom_the_host_and_the_server_have_both_forgotten(fleet, tm
     for lost in (host.folder, fleet.servers[0].folder / "data"):
         shutil.rmtree(lost)
     host.gallery = Gallery.open((tmp_path / "copy").rename(host.folder), key_file=host.key_file)
+    fleet.registry = Registry(host.gallery)
     fleet.servers[0].start()
     host.start()
     in_step(fleet, door)

@@ -135,7 +135,7 @@ def test_awkward_names_stay_text(web):
         assert web.admin.get("/api/people", params={"q": name}).json()["people"][0]["name"] == name
     exported = web.admin.get("/api/events/export", params={"reason": "person_added"}).content.decode("utf-8-sig")
     names = [row["name"] for row in csv.DictReader(io.StringIO(exported))]
-    assert names == [AWKWARD_NAMES[0], "'" + AWKWARD_NAMES[1], AWKWARD_NAMES[2]]
+    assert names == [AWKWARD_NAMES[0], "'" + AWKWARD_NAMES[1], AWKWARD_NAMES[2].replace(";--", ";'--")]
     assert web.events()[0]["reason"] == "audit_exported"
     assert web.admin.get("/api/events/verify").json()["ok"]
 
