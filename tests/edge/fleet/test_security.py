@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from edge.fleet import bus, publisher, subjects, wire
 from edge.fleet.certificates import CLIENT, Authority, user_name
 from edge.fleet.ledger import Ledger
-from edge.fleet.registry import Door
+from edge.fleet.registry import Door, Registry
 from edge.fleet.wire import Enrolment, Envelope, FleetError, ForgedError, Item
 from edge.gallery import lease
 from edge.gallery.backup import back_up, restore
@@ -257,7 +257,7 @@ def test_a_door_drops_whom_the_host_and_the_server_have_both_forgotten(fleet, tm
     for lost in (host.folder, fleet.servers[0].folder / "data"):
         shutil.rmtree(lost)
     host.gallery = Gallery.open((tmp_path / "copy").rename(host.folder), key_file=host.key_file)
-    fleet.registry = Registry(host.gallery)
+    fleet.registry = Registry(host.gallery)  # `in_step` reads it
     fleet.servers[0].start()
     host.start()
     in_step(fleet, door)
