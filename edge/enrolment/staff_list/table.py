@@ -15,6 +15,7 @@ from edge.enrolment.staff_list.columns import IGNORE, REPEATABLE, field_of, know
 MAX_BYTES = 100_000_000
 MAX_UNPACKED_BYTES = 500_000_000  # of a workbook
 MAX_TITLE_ROWS = 50
+_TOTALS = frozenset({"total", "totals", "grandtotal", "summe", "gesamt"})  # how a spreadsheet's last row may begin
 _DELIMITERS = ",;\t|"
 _ZIP, _OLD_WORKBOOK = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 
@@ -42,6 +43,8 @@ def read_table(path: File, encoding: str | None, columns: Mapping[str, str], rem
     headings, records = _find_header(path, _readings(path, encoding), known)
     width = max(index for index, heading in enumerate(headings) if heading) + 1
     lines = [(line, record) for line, record in records if any(record) and record != headings]
+    if lines and plain(next(filter(None, lines[-1][1]))) in _TOTALS:
+        lines.pop()
     headings = [heading or f"column {index + 1}" for index, heading in enumerate(headings[:width])]
     if missing := set(map(plain, columns)) - set(map(plain, headings)):
         raise EnrolmentError(f"{path} has no column called {min(missing)!r}")

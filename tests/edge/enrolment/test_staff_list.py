@@ -33,6 +33,7 @@ def read(tmp_path):
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
         CLEAN.replace(",", "\t"),
+        CLEAN + ",Total:,1,,\n",
         "sep=;\n" + CLEAN.replace(",", ";"),
         "Staff list,,,,\nName\n,,,,\n" + CLEAN + ",,,,\n\n",
         CLEAN.replace(",", " , ").replace("\n", ",,\n"),
