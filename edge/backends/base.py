@@ -1,4 +1,4 @@
-"""The seam between face logic and the hardware. One thread at a time may use a back end; any thread may."""
+"""The seam between face logic and the hardware. Any thread may use a runner or a matrix, one at a time."""
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager

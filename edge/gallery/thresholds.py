@@ -85,7 +85,7 @@ class Thresholds:
     def _without_cohort(self, neighbours: Neighbours, best: Hit, bar: float) -> float:
         """The rule that format 1 was calibrated for: a short embedding, or runners-up that lie close, raise the bar."""
         lengths = np.array([best.probe_length, best.enrolled_length])
-        probe, enrolled = np.minimum(lengths / self._calibration.weak_below.get(best.pattern, lengths), 1).tolist()
+        probe, enrolled = np.minimum(lengths / self._calibration.weak_below[best.pattern], 1).tolist()
         rates = (np.arange(len(neighbours.others)) + 1.5) / (neighbours.people + 0.5)  # where each rank falls
         expected = np.interp(-np.log10(rates), self._rarities, self._calibration.scores[best.pattern])
         excess = float((neighbours.others * probe - expected).sum()) / max(len(expected), FEWEST_RUNNERS_UP)

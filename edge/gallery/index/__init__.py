@@ -151,20 +151,27 @@ class MaskedIndex:
         best = max(contenders, key=lambda one: one.score, default=None)
 
         rivals = [one for one in found if one.person_id != (best.person_id if best else claimed)]
+        if best is None:
+            return Neighbours(None, self._scores_of(rivals), self.people)
+        hit = self._hit(best, projected[best.pattern], others := self._scores_of(rivals))
         # No setting accepts less than this, so near ties below it are not worth reading maps for.
-        if best and best.score >= self._loosest.margin(best.pattern, 1 if claimed else self.people):
-            self._score_exactly([one for one in rivals if one.score >= best.score - _NEAR_TIE], probes)
+        could_match = hit.score >= (hit.nearness or 0) + self._loosest.margin(
+            hit.pattern, 1 if claimed else self.people
+        )
+        if could_match and (tied := [one for one in rivals if one.score >= hit.score - _NEAR_TIE]):
+            self._score_exactly(tied, probes)
+            others = self._scores_of(rivals)
+        return Neighbours(hit, others, self.people)
+
+    def _scores_of(self, rivals: list[_Candidate]) -> NDArray[np.float32]:
+        """The highest of each of the nearest people, falling."""
         by_person = {one.person_id: one.score for one in sorted(rivals, key=lambda one: one.score)}
-        others = np.array(sorted(by_person.values(), reverse=True)[: self._runners_up], np.float32)
-        return Neighbours(self._hit(best, projected[best.pattern], others) if best else None, others, self.people)
+        return np.array(sorted(by_person.values(), reverse=True)[: self._runners_up], np.float32)
 
     def _hit(self, best: _Candidate, probe: NDArray[np.float32], others: NDArray[np.float32]) -> Hit:
         assert best.embedding is not None
-        lengths, pattern, near = (
-            (math.sqrt(probe @ probe), math.sqrt(best.embedding @ best.embedding)),
-            best.pattern,
-            None,
-        )
+        lengths, pattern = (math.sqrt(probe @ probe), math.sqrt(best.embedding @ best.embedding)), best.pattern
+        near = None
         if self._cohort:
             near_probe = nearness(self._cohort.highest(probe / lengths[0], pattern, covered=False), others)
             near = (near_probe + self._nearness_of(best.person_id, best.group, pattern, self._catalogue.version)) / 2
