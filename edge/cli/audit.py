@@ -13,6 +13,7 @@ import msgspec
 
 from edge.cli.gallery.common import confirm, find_person, with_gallery, yes_option
 from edge.cli.options import EXISTING_FILE, FILE, json_option, print_json
+from edge.system.text import printable
 from edge.terminal.events import EVENT_TYPES
 
 if TYPE_CHECKING:
@@ -204,8 +205,7 @@ def _describe(entry: "Entry") -> str:
     who = f"(erased {event.person_id})" if entry.erased else event.name or event.person_id
     details = " ".join(f"{key}={value}" for key, value in event.details.items())
     words = "  ".join(filter(None, (event.door, event.reason, who, details)))
-    shown = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in words)
-    return f"{entry.seq:>8}  {event.time:%Y-%m-%d %H:%M:%S}Z  {event.type:<11}  {shown}".rstrip()
+    return f"{entry.seq:>8}  {event.time:%Y-%m-%d %H:%M:%S}Z  {event.type:<11}  {printable(words)}".rstrip()
 
 
 def write_out(lines: Iterable[str | bytes], output: Path | None) -> None:

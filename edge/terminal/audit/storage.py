@@ -3,7 +3,7 @@
 import sqlite3
 from pathlib import Path
 
-from edge.system.files import Reserve, locked
+from edge.system.files import Reserve
 from edge.system.sqlite import Database, Format
 from edge.terminal.audit.chain import Checkpoint
 from edge.terminal.audit.records import AuditError
@@ -43,10 +43,7 @@ FORMAT = Format(
 def open_database(folder: Path, start: Checkpoint, reserve_bytes: int) -> Database:
     path, reserve = folder.absolute() / FILE_NAME, Reserve(folder.absolute() / "audit.reserve", reserve_bytes)
     try:
-        if not path.exists():
-            with locked(folder):
-                if not path.exists():
-                    FORMAT.create(path, lambda sql: sql.execute("INSERT INTO checkpoint VALUES (?, ?, ?, ?)", start))
+        FORMAT.create_if_missing(path, lambda sql: sql.execute("INSERT INTO checkpoint VALUES (?, ?, ?, ?)", start))
         database = Database(path, FORMAT, reserve)
     except OSError as error:
         raise AuditError(f"{path}: {error.strerror}") from error

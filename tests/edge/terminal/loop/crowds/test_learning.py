@@ -22,6 +22,7 @@ def come_daily(site, visits, cards=None, days_apart=1):
 
     def next_day(visit):
         site.terminal.learner.learn()
+        site.terminal._clock.reached()  # as its chores do, or years of refusals would count as a leap
         site.time.ahead_s += days_apart * 86_400
         if cards and visit < len(visits):
             site.terminal.present_card(Card.parse(cards[visit]))
