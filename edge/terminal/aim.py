@@ -10,7 +10,6 @@ import numpy as np
 
 from edge.cameras.base import Image
 from edge.cameras.geometry import turned, with_square_pixels
-from edge.terminal.inspection import LIMITS
 from edge.terminal.readiness import Finding
 from edge.vision.analyzer import Analyzer
 from edge.vision.detection import Detection
@@ -21,7 +20,7 @@ TURN_MARGIN = 0.03
 STRETCHES = np.geomspace(0.35, 4, 11)
 SQUEEZED = 1.2
 LEANING_DEGREES = 20
-NEARLY_BLACK, CLIPPED = 40, 250  # grey levels
+NEARLY_BLACK, MID_GREY, CLIPPED = 40, 128, 250  # grey levels
 CLIPPED_SHARE = 0.3
 _SIDE = 320
 _TURNS = {90: "on its side", 180: "upside down", 270: "on its side"}
@@ -67,11 +66,11 @@ def _of_face(analyzer: Analyzer, picture: Image, detection: Detection) -> list[F
     if abs(quality.roll) > LEANING_DEGREES:
         cure = f"level the camera, or add {-quality.roll:.0f} to `rotation`"
         findings.append(Finding("warning", f"the face leans by {abs(quality.roll):.0f} degrees", cure))
-    flaw = LIMITS.flaw(quality)
-    if flaw and flaw[0] == "too_dark":
-        findings.append(Finding("warning", "the face has too little light", "add light from the front"))
-    elif (face.crop[40:105, 23:89].max(axis=2) >= CLIPPED).mean() > CLIPPED_SHARE:
+    clipped = (face.crop[40:105, 23:89].max(axis=2) >= CLIPPED).mean() > CLIPPED_SHARE
+    if clipped or (quality.poorly_lit and quality.brightness > MID_GREY):
         findings.append(Finding("warning", "the face is washed out", "shade it, or lower the camera's exposure"))
+    elif quality.poorly_lit:
+        findings.append(Finding("warning", "the face has too little light", "add light from the front"))
     return findings
 
 

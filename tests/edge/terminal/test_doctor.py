@@ -125,7 +125,7 @@ def test_a_jetsons_own_traps_are_named(doctor, tmp_path, monkeypatch):
         (lambda picture: np.rot90(picture, 1), "add 90 to `rotation`"),
         (lambda picture: np.rot90(picture, 2), "add 180 to `rotation`"),
         (lambda picture: picture[:, ::2], "squeezed"),
-        (lambda picture: picture // 16, "light"),
+        (lambda picture: picture // 16, "add light"),
         (lambda picture: cv2.convertScaleAbs(picture, alpha=3), "washed out"),
         (lambda picture: np.full_like(picture, 99), "skipped: no face"),
     ],
