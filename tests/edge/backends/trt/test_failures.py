@@ -254,11 +254,11 @@ def test_a_back_end_that_runs_out_of_memory_at_any_point_leaves_nothing(tiny, je
 
 def test_both_networks_of_a_face_are_one_graph_launch_on_one_upload(tiny, machine):
     device = TensorRtBackend(tiny).accelerator
-    viewer, upload = device.viewer("occlusion", "trunk"), [] if machine.integrated else ["cuMemcpyHtoDAsync"]
+    viewer = device.viewer("occlusion", "trunk")
     machine.calls.clear()
     with device.holding(picture := IMAGES[0]):
         images, (covered, maps) = viewer.run(picture, [WHOLE] * 3, SIZE)  # this trunk takes one at a time
-    assert machine.calls == [*upload, *["cuGraphLaunch", "cuStreamSynchronize"] * 3]
+    assert machine.calls == ["cuMemcpyHtoDAsync", *["cuGraphLaunch", "cuStreamSynchronize"] * 3]
     assert (len(images), len(covered), len(maps)) == (3, 3, 3)
     with pytest.raises(BackendError, match=r"no engines of occlusion and trunk take images of size \(48, 48\)"):
         viewer.run(picture, [WHOLE], (48, 48))
