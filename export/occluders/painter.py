@@ -12,6 +12,7 @@ from export.occluders.library import Split, read_cutouts, read_scenes
 from export.occluders.shapes import SIZE
 
 KINDS = ("mask", "scarf", "sunglasses", "object", "side")
+PLEATED_SHARE = 0.6  # of drawn masks, which also get straps
 HEADWEAR = ("cap", "headscarf")  # these lie outside the nine blocks
 
 
@@ -57,7 +58,7 @@ class Occluders:
             return self._place("object", rng, (u(25, 87), u(50, 102)), (u(42, 80), u(42, 80)), u(-60, 60))
         outline = {"mask": shapes.mask, "scarf": shapes.scarf, "object": shapes.blob, "side": shapes.side}[kind]
         colours, alpha = surfaces.cloth(rng, self._textures), outline(rng)
-        if kind == "mask" and rng.random() < 0.6:
+        if kind == "mask" and rng.random() < PLEATED_SHARE:
             colours, alpha = colours * surfaces.pleats(rng)[..., None], shapes.straps(alpha, rng)
         return _layer(colours, alpha, rng)
 

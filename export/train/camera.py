@@ -15,8 +15,9 @@ _LUMA = np.array([[0.299, 0.587, 0.114]] * 3)
 class Camera:
     """Holds fields of light and noise, which are slow to make and quick to apply."""
 
-    def __init__(self, rng: Generator, variety: int = 600, size: int = SIZE) -> None:
-        self._size = size
+    def __init__(self, rng: Generator, variety: int = 600, size: int = SIZE, *, dims: bool = False) -> None:
+        """`dims` adds very dim light, which the starter's trunk and detector were trained without."""
+        self._size, self._dims = size, dims
         self._lights = [cv2.resize(_light(rng), (size, size)) for _ in range(variety)]
         self._noise = rng.normal(128, 24, (2 * size, 2 * size, 3)).clip(0, 255).astype(np.uint8)
 
@@ -42,7 +43,7 @@ class Camera:
             face = cv2.cvtColor(cv2.cvtColor(face, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
         elif tone:
             face = cv2.transform(face, (_LUMA + (np.eye(3) - _LUMA) * u(0.4, 1.3)) * u(0.86, 1.14, (3, 1)))
-        if rng.random() < 0.12:  # dim light: few grey levels, and the sensor's noise among them
+        if self._dims and rng.random() < 0.12:  # few grey levels, and the sensor's noise among them
             (top, left), grain = rng.integers(size, size=2), u(0, 0.1)
             face = cv2.addWeighted(
                 face, u(0.1, 0.4), self._noise[top : top + size, left : left + size], grain, -128 * grain

@@ -40,7 +40,7 @@ class LandmarkSamples:
         self._photos, self._outfits, self._camera = (
             photos,
             Outfits(occluders, rng, layers),
-            Camera(rng, layers // 20 + 1),
+            Camera(rng, layers // 20 + 1, dims=True),
         )
 
     def batch(self, rng: Generator, count: int) -> Batch:

@@ -36,7 +36,7 @@ class Samples:
         self._shares = shares / shares.sum()
         self._labels = {sort: partial_label(sort) for sort in self._sorts}
         self._outfits = Outfits(occluders, rng, layers)
-        self._camera = Camera(rng, layers // 20 + 1)
+        self._camera = Camera(rng, layers // 20 + 1, dims=True)
 
     def batch(self, rng: Generator, count: int, side: int = SIDE) -> tuple[np.ndarray, np.ndarray]:
         """Faces (N x 112 x 112 x 3), and their labels (N x side x side x 2: covered, known), all uint8."""
