@@ -54,7 +54,9 @@ def _confirmed(detector: Detector, picture: NDArray[np.uint8], faces: list[Detec
     YuNet hardly sees a masked face until it is about eighty pixels across.
     """
     canvas, found = detector.smallest_canvas, [face for face in faces if face.confidence >= SURE]
-    doubtful = sorted((face for face in faces if face.confidence < SURE), key=lambda face: -face.confidence)
+    # A sure face's own chin and collar are often proposed too.
+    apart = (face for face in faces if all(abs(face.centre - sure.centre).max() > 0.75 * sure.side for sure in found))
+    doubtful = sorted(apart, key=lambda face: -face.confidence)
     for face in doubtful[:most]:
         reach, (x, y) = CLOSE_VIEW * max(face.side, 8) / 2, face.centre.tolist()
         left, top = max(int(x - reach), 0), max(int(y - reach), 0)

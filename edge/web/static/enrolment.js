@@ -81,7 +81,7 @@ export function captureForm({ path, verb, before, after }) {
     }
   }
 
-  const hint = "One to twenty, each showing the whole face. They are not kept.";
+  const hint = "One to twenty, each showing the whole face. Of each, only the cropped face is kept.";
   const photos = field("Photos", "photos", { type: "file", accept: "image/*,.heic", multiple: true, hint });
   const buttons = row(submit(verb), session.has_door && submit("Use the door's camera", "", "camera"));
   const element = form(send, before, photos, after, overrides, buttons, finder, result);

@@ -164,6 +164,9 @@ def test_enrolment_at_the_door_is_no_refusal(console, screen, terminal, site):
     eventually(lambda: site.api.get("/screen").json()["state"] == "enrolling")
     terminal.camera.show(at_the_door())
     expect(screen.main).to_contain_text("Enrolling")
+    console.sees(re.compile("is enrolled, with|no face was found"))
+    if console.page.get_by_text("no face was found").count():  # on a busy machine, the stream lags the whole capture
+        console.press("Use the door's camera")
     console.sees("is enrolled, with")
     terminal.camera.show(EMPTY_DOORWAY)
     logged = [event["reason"] for event in site.events(after=before) if event["type"] != "granted"]

@@ -313,7 +313,7 @@ def test_a_new_schedule_replaces_none_and_an_edit_names_its_people(console, site
     console.press("Save")
     console.marks("name", "already")
     console.look("schedule-editor")
-    console.press("Cancel")
+    console.confirm("already", "Cancel")
     console.press("Edit nights")
     console.type(end="07:00")
     console.press("Save")
