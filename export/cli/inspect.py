@@ -15,7 +15,7 @@ GALLERY_SIZES = (100, 1_000, 10_000)
 @bundle_option
 @json_option
 def inspect(folder: Path | None, bundle: Path | None, as_json: bool) -> None:
-    """Check every file of a bundle (by default the starter), and describe it."""
+    """Check every file of a bundle (by default the installed one, or else the starter), and describe it."""
     facts = _describe(folder or bundle)
     if as_json:
         return print_json(facts)

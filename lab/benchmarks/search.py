@@ -22,7 +22,8 @@ from threadpoolctl import threadpool_limits
 from edge.backends import open_backend
 from edge.bundle import Bundle
 from edge.bundle.patterns import CLEAR, COMMON_PATTERNS, blocks_of, describe
-from edge.gallery.index import COHORT, rare
+from edge.gallery.index import rare
+from edge.gallery.index.cohort import NEAREST
 from edge.gallery.records import Person, Template
 from edge.gallery.store import Gallery
 from edge.recognizer import Recognizer
@@ -131,7 +132,7 @@ def brute_force(recognizer: Recognizer, probes: dict[int, Maps]) -> dict[int, tu
         for pattern, (nearest, top) in found.items():
             scores = embedded[pattern] @ embed(maps, pattern).T
             nearest = np.where(scores.max(axis=1) > top[:, 0], at + scores.argmax(axis=1), nearest)
-            found[pattern] = nearest, -np.sort(-np.hstack([top, scores]))[:, : COHORT + 1]
+            found[pattern] = nearest, -np.sort(-np.hstack([top, scores]))[:, : NEAREST + 1]
     return {pattern: (people[nearest], top) for pattern, (nearest, top) in found.items()}
 
 

@@ -164,8 +164,9 @@ class Tab:
         expect(self.page).to_have_title(f"{title} · facelatch")
 
     def press(self, name):
-        dialogs = self.page.locator("dialog")
-        (dialogs.last if dialogs.count() else self.page).get_by_role("button", name=name, exact=True).click()
+        """In the topmost dialog, or else on the page. That is settled anew at each try, as dialogs come and go."""
+        place = self.page.locator("dialog[open], body:not(:has(dialog[open]))").last
+        place.get_by_role("button", name=name, exact=True).click()
 
     def confirm(self, effect, verb):
         """Waits for a dialog that says `effect`."""

@@ -13,6 +13,7 @@ import pytest
 from playwright.sync_api import expect
 
 from edge.terminal.audit import AuditLog
+from edge.terminal.config import VisitSettings
 from edge.terminal.events import Event
 from tests.edge.web.browser.rig import EMPTY_DOORWAY
 from tests.edge.web.support import EILEEN, GRACE, at_the_door, eventually, jpeg
@@ -173,7 +174,16 @@ def test_enrolment_at_the_door_is_no_refusal(console, screen, terminal, site):
     assert logged[-1] == "enrolment_at_door" and site.events(after=before, type="denied") == []
 
 
+def clear_the_doorway(terminal, site):
+    """Whoever is shown next then begins a visit of their own."""
+    terminal.camera.show(EMPTY_DOORWAY)
+    eventually(lambda: (site.api.get("/door/live").json() or {}).get("faces") == [])
+    time.sleep(VisitSettings().leave_s + 0.5)
+    eventually(lambda: site.api.get("/screen").json()["state"] != "enrolling")
+
+
 def test_a_masked_visit_is_seen_everywhere_and_ends_up_in_their_export(console, screen, terminal, site):
+    clear_the_doorway(terminal, site)
     eileen = site.enrol(EILEEN, jpeg(EILEEN))
     page = console.open("live").page
     terminal.camera.show(at_the_door("mask"))
@@ -181,7 +191,7 @@ def test_a_masked_visit_is_seen_everywhere_and_ends_up_in_their_export(console, 
     expect(page.locator(".recent li", has_text="Granted").first).to_contain_text(EILEEN)
     expect(page.locator(".visitor")).to_contain_text(re.compile(f"{EILEEN}Covered: .*mouth.*Score "))
     console.look("live")
-    terminal.camera.show(EMPTY_DOORWAY)
+    clear_the_doorway(terminal, site)
     console.go("Health")
     expect(page.locator(".chart")).to_have_count(2)
     console.look("health")
@@ -195,6 +205,7 @@ def test_a_masked_visit_is_seen_everywhere_and_ends_up_in_their_export(console, 
 
 
 def test_the_review_says_why_each_was_refused_and_who_needs_second_tries(console, terminal, site):
+    clear_the_doorway(terminal, site)
     grace = site.enrol(GRACE, jpeg(GRACE))
     with AuditLog(site.gallery) as audit:
         for attempt in (1, 2, 3):
