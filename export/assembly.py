@@ -92,8 +92,11 @@ def draft(parts: Parts) -> Draft:
     if parts.commercial and not parts.detector:
         raise ExportError("the starter's detector is for evaluation only; with --commercial, pass --detector yunet")
     trunk, files, stages = parts.trunk, dict[str, bytes](), {}
-    if not parts.detector:
-        stages["detector"] = (starter := Bundle()).manifest.stages["detector"]
+    if parts.detector:
+        detector = parts.detector[1]
+    else:
+        starter = Bundle()
+        detector, stages["detector"] = starter.manifest.detector, starter.manifest.stages["detector"]
         files |= {file: starter.read(file) for file in stages["detector"].graphs.values()}
     for name, network in parts.networks.items():
         is_own = name == "landmarks" or (name == "occlusion" and not parts.occlusion)
@@ -109,7 +112,6 @@ def draft(parts: Parts) -> Draft:
     files[MASK_FILE] = MaskDictionary(
         parts.keep, trunk.map_shape, BlockGeometry(), trunk.feature_space, parts.fill
     ).to_bytes()
-    detector = parts.detector[1] if parts.detector else Bundle().manifest.detector
     manifest = Manifest(
         format=FORMAT,
         name=parts.name,

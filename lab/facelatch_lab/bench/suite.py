@@ -14,7 +14,6 @@ import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
-from edge.bundle import Bundle
 from edge.bundle.installed import chosen_bundle
 from edge.bundle.manifest import Precision
 from edge.cameras import CameraSettings
@@ -48,11 +47,10 @@ class Suite:
     """Keeps its gallery in `folder`. Both portraits are enrolled, so frames end in a match and its exact score."""
 
     def __init__(self, folder: Path, settings: Settings, resources: ExitStack, say: Callable[[str], None]) -> None:
-        self._folder, self._settings = folder, replace(settings, bundle=chosen_bundle(settings.bundle).folder)
+        bundle = chosen_bundle(settings.bundle)
+        self._folder, self._settings = folder, replace(settings, bundle=bundle.folder)
         self._gallery, self._key = folder / "gallery", folder / "key"
-        Gallery.open_or_create(
-            self._gallery, Bundle(self._settings.bundle).manifest.feature_space, key_file=self._key
-        ).close()
+        Gallery.open_or_create(self._gallery, bundle.manifest.feature_space, key_file=self._key).close()
         self.recognizer = resources.enter_context(self._open(settings.backend))
         with Enroller(self.recognizer.gallery, [self.recognizer.analyzer]) as enroller:
             for name, portrait in portraits().items():
