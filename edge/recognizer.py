@@ -17,11 +17,11 @@ from edge.errors import GalleryError, PictureError
 from edge.gallery.access import AccessCheck
 from edge.gallery.bundles import bundle_for
 from edge.gallery.index import MaskedIndex
+from edge.gallery.index.probe import Probe
 from edge.gallery.records import Person
 from edge.gallery.store import Gallery
 from edge.gallery.thresholds import DEFAULT_FALSE_ACCEPT_RATE, Thresholds, Verdict
 from edge.vision.analyzer import Analyzer, Face
-from edge.vision.embedding import unit
 from edge.vision.pictures import Photo, as_picture
 
 
@@ -141,22 +141,17 @@ class Recognizer:
         pattern = face.pattern if blocks is None else pattern_of(blocks)
         if (masked_as := self.bundle.manifest.calibration.widen(pattern)) is None:
             raise PictureError(f"too much of the face is covered to embed it: {describe(pattern)}")
-        return self.embed(face.map, masked_as)
-
-    def embed(self, face_map: NDArray[np.float32], pattern: int) -> NDArray[np.float32]:
-        """A map's unit vector under a calibrated pattern, computed where the networks run."""
-        with self.turn:
-            return unit(self.index.project(face_map, pattern))
+        return self.analyzer.head.embed(face.map, masked_as)
 
     def judge(
-        self, face_map: NDArray[np.float32], pattern: int, *, attempts: float = 1, claimed: str | None = None
+        self, face: NDArray[np.float32] | Probe, pattern: int, *, attempts: float = 1, claimed: str | None = None
     ) -> Verdict:
-        """Who a map belongs to, on likeness alone. `attempts` searches share one false-accept budget."""
+        """Who a map or a probe belongs to, on likeness alone. `attempts` searches share one false-accept budget."""
         masked_as = self.bundle.manifest.calibration.widen(pattern)
         if masked_as is None:
             return Verdict("uncover")
         with self.turn:
-            neighbours = self.index.search(face_map, masked_as, claimed)
+            neighbours = self.index.search(face, masked_as, claimed)
         return self.thresholds.judge(neighbours, attempts, claimed=claimed is not None)
 
     def _largest_face(self, photo: Photo) -> Face | None:

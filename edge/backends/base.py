@@ -1,5 +1,6 @@
 """The seam between face logic and the hardware. Any thread may use a runner or a matrix, one at a time."""
 
+import math
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Protocol
@@ -7,16 +8,26 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from edge.errors import BackendError
+
 if TYPE_CHECKING:
     from edge.backends.views import View  # it imports OpenCV
 
 
 class Runner(Protocol):
     def run(self, images: NDArray[np.uint8]) -> NDArray[np.float32]:
-        """Map (N, H, W, 3) BGR to (N, ...), for N up to the stage's `max_batch` and (H, W) among its `inputs`.
+        """Map (N, H, W, 3) BGR to (N, ...), for N up to the stage's `max_batch` and (H, W) among its sizes.
 
-        The next call may overwrite the result; copy what you keep.
+        The result is the caller's own.
         """
+
+
+def finite(stage: str, output: NDArray[np.float32]) -> NDArray[np.float32]:
+    """A network's output, once it is known to hold no NaN and no infinity."""
+    flat = output.ravel()
+    if not math.isfinite(flat @ flat):
+        raise BackendError(f"the {stage} network gave a NaN or an infinity")
+    return output
 
 
 class Scores(Protocol):

@@ -30,7 +30,7 @@ class Letterbox(NamedTuple):
 
     def draw(self, picture: NDArray[np.uint8], out: NDArray[np.uint8]) -> None:
         out.fill(0)
-        self.target.of(out)[:] = shrink(self.source.of(picture), self.target.width, self.target.height)
+        shrink(self.source.of(picture), self.target.width, self.target.height, self.target.of(out))
 
 
 class Warp(NamedTuple):
@@ -61,11 +61,13 @@ def draw_all(picture: NDArray[np.uint8], views: Sequence[View], size: tuple[int,
     return images
 
 
-def shrink(picture: NDArray[np.uint8], width: int, height: int) -> NDArray[np.uint8]:
+def shrink(
+    picture: NDArray[np.uint8], width: int, height: int, out: NDArray[np.uint8] | None = None
+) -> NDArray[np.uint8]:
     """Resize with up to sixteen samples a pixel. Two bilinear steps are far quicker than INTER_AREA."""
     if takes_two_steps(picture.shape[1], width):
         picture = np.asarray(cv2.resize(picture, (2 * width, 2 * height)), np.uint8)
-    return np.asarray(cv2.resize(picture, (width, height)), np.uint8)
+    return np.asarray(cv2.resize(picture, (width, height), out), np.uint8)
 
 
 def takes_two_steps(width: int, new_width: int) -> bool:

@@ -15,6 +15,7 @@ Precision = Literal["float", "int8"]
 Positive = Annotated[int, Meta(gt=0)]
 FileName = Annotated[str, Meta(pattern=r"^[\w-][\w.-]*$")]
 Shape = tuple[Positive, Positive]
+GLANCE: Shape = (96, 96)  # the canvas on which any detector finds a known face again
 
 
 class Record(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -30,7 +31,7 @@ class Stage(Record, frozen=True, omit_defaults=True):
     """One network. Its graphs take `image`, uint8 BGR (N, H, W, 3), and give `output`, float32 (N, ...)."""
 
     graphs: dict[Precision, FileName]
-    inputs: list[Shape]  # every (H, W) that the runtime feeds it
+    inputs: list[Shape]  # each (H, W) that it was prepared for
     max_batch: Positive
     source: str
     licence: str
@@ -99,6 +100,10 @@ class Manifest(Record, frozen=True):
     def __post_init__(self) -> None:
         if missing := {"detector", "occlusion", "trunk"} - self.stages.keys():
             raise ValueError(f"no {' or '.join(sorted(missing))} stage")
+
+    def sizes(self, stage: str) -> list[Shape]:
+        """Every (H, W) that the runtime feeds a stage."""
+        return sorted({*self.stages[stage].inputs, *([GLANCE] if stage == "detector" else [])})
 
     def to_bytes(self) -> bytes:
         return msgspec.json.format(msgspec.json.encode(self), indent=1) + b"\n"

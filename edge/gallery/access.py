@@ -1,6 +1,6 @@
 """The one answer to "may they enter here, now?", from the record, the clock, the door's mode and the fleet's state."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from enum import Enum
 from typing import TYPE_CHECKING
@@ -31,7 +31,7 @@ class Barred(str, Enum):
 
 
 class AccessCheck:
-    """Keep one for as long as the gallery is open. Every answer is read afresh, and threads may share it.
+    """Keep one for as long as the gallery is open. Every answer is up to date, and threads may share it.
 
     Only the terminal gives `clock` and `locked_down`. Everybody else learns both through the gallery.
     """
@@ -50,9 +50,13 @@ class AccessCheck:
         """None if they may enter. Consent is to the use of a face, so it does not bear on a card alone."""
         return self.why_each_barred([person], by_face=by_face)[0]
 
-    def why_each_barred(self, people: Iterable[Person], *, by_face: bool | None = None) -> list[Barred | None]:
+    def why_each_barred(self, people: Sequence[Person], *, by_face: bool | None = None) -> list[Barred | None]:
         """The same for a list, with the door's own state read once. By default, by any way in that each one has."""
-        now, trusted, schedules = self.clock.now(), self.clock.doubt() is None, self._gallery.schedules()
+        schedules = self._gallery.schedules() if any(one.schedule or one.groups for one in people) else []
+        timed = schedules or any(
+            one.schedule or one.valid_from or one.valid_until or one.retain_until for one in people
+        )
+        now, trusted = self.clock.now(), bool(timed) and self.clock.doubt() is None
         held = lease.read(self._gallery)
         by_lease = held and self.lease.obstacle(held)
         by_mode = Barred.LOCKDOWN if self._locked_down() else None

@@ -1,5 +1,6 @@
 """Remembers a lockdown across restarts, as an empty file beside the gallery: a full disk still has room for one."""
 
+import os
 from pathlib import Path
 
 from edge.system.files import sync
@@ -21,5 +22,8 @@ def store_lockdown(folder: Path, locked_down: bool) -> None:
 
 
 def _markers(folder: Path) -> list[Path]:
-    """Release 0.2.0 put a hash of the door's name after a dash. `glob` and `exists` would hide errors."""
-    return [path for path in folder.iterdir() if path.name.partition("-")[0] == _NAME]
+    """Release 0.2.0 put a hash of the door's name after a dash. `glob` and `exists` would hide errors.
+
+    Every decision asks, and `iterdir` takes twice as long.
+    """
+    return [folder / name for name in os.listdir(folder) if name.partition("-")[0] == _NAME]  # noqa: PTH208

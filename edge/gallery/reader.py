@@ -56,7 +56,9 @@ class GalleryReader(Vault):
         }
 
     def person(self, person_id: str) -> Person | None:
-        return self._person_where("id", person_id) if person_id.isascii() else None
+        if not person_id.isascii():
+            return None
+        return self.database.recall(("person", person_id), lambda: self._person_where("id", person_id))
 
     def erased_for_good(self, person_id: str) -> bool:
         with self.session() as session:
@@ -131,7 +133,8 @@ class GalleryReader(Vault):
         return next(iter(self._schedules_where("tag = ? AND NOT removed", tag)), None)
 
     def schedules(self) -> list[Schedule]:
-        return sorted(self._schedules_where("NOT removed"), key=lambda schedule: schedule.name)
+        found = self.database.recall("schedules", lambda: self._schedules_where("NOT removed"))
+        return sorted(found, key=lambda schedule: schedule.name)
 
     def templates(self, ids: Iterable[str]) -> dict[str, Template]:
         """By id, in the order asked, without crops. One that has been removed meanwhile is left out."""

@@ -136,8 +136,7 @@ class Vault:
                 f"there is no gallery in {self.folder}; `facelatch gallery add` or `import` makes one"
             ) from None
         try:
-            with self.database.connection() as sql:
-                self.id = read_header(sql).id
+            self.id = self._read_header().id
             self.key_file = key_file if isinstance(key_file, KeyFile) else KeyFile(key_file, self.id, self.folder)
             with self.session() as session:
                 self._secret = session.master.unseal(session.header.secret, f"secret {self.id}")
@@ -301,6 +300,9 @@ class Vault:
             return session.unseal_for(person_id, sealed)
 
     def state(self, name: str, *, person_id: str | None = None) -> bytes | None:
+        return self.database.recall(("state", name, person_id), lambda: self._read_state(name, person_id))
+
+    def _read_state(self, name: str, person_id: str | None) -> bytes | None:
         with self.session() as session:
             slot, sealer = self._state_owner(session, person_id)
             row = session.sql.execute("SELECT value FROM state WHERE slot = ? AND name = ?", (slot, name)).fetchone()
@@ -369,8 +371,11 @@ class Vault:
         return (0, self._common) if person_id is None else session.owner(person_id)[1:]
 
     def _header(self) -> schema.Header:
+        return self._checked(self.database.recall("header", self._read_header))
+
+    def _read_header(self) -> schema.Header:
         with self.database.connection() as sql:
-            return self._checked(read_header(sql))
+            return read_header(sql)
 
     def _checked(self, header: schema.Header) -> schema.Header:
         if self._expected_space not in (None, header.feature_space):

@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Iterable
 from datetime import datetime, timezone
+from functools import cache
 from pathlib import Path
 from typing import Literal, Protocol
 
@@ -31,6 +32,11 @@ class TimeSource(Protocol):
         """What each real-time clock chip reads."""
 
 
+@cache
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None)
+
+
 class KernelTime:
     def wall_s(self) -> float:
         return time.time()
@@ -42,7 +48,7 @@ class KernelTime:
     def synchronised(self) -> bool:
         if sys.platform != "linux":
             return False
-        return 0 <= ctypes.CDLL(None).adjtimex(ctypes.create_string_buffer(_TIMEX_BYTES)) < _TIME_ERROR
+        return 0 <= _libc().adjtimex(ctypes.create_string_buffer(_TIMEX_BYTES)) < _TIME_ERROR
 
     def hardware_s(self) -> list[float]:
         readings = []

@@ -2,7 +2,7 @@
 
 import sqlite3
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +12,7 @@ from edge.errors import FacelatchError
 from edge.system.files import SLICE_BYTES, Reserve, locked, replacing
 
 BUSY_MS = 30_000
+_MOST_RECALLED = 64
 
 Result = TypeVar("Result")
 
@@ -116,6 +117,9 @@ class Database:
         self._inode = self.path.stat().st_ino
         self._idle: list[sqlite3.Connection] = []
         self._turn = threading.RLock()  # SQLite's own lock has no queue
+        self._watching = threading.Lock()
+        self._watcher: sqlite3.Connection | None = None  # it never writes, so it sees every commit as another's
+        self._recalled: tuple[int | None, dict[Hashable, Any]] = (None, {})
         try:
             self.make_room()  # even reading needs room for SQLite's shared-memory file
             self.was_upgraded = self._version() < kind.version
@@ -158,6 +162,24 @@ class Database:
     def read(self, query: str, *values: object) -> list[Any]:
         with self.connection() as sql:
             return sql.execute(query, values).fetchall()
+
+    def recall(self, key: Hashable, read: Callable[[], Result]) -> Result:
+        """What `read` gives now, which must be immutable. It is called only if anything has been committed since."""
+        if self._current.connection is not None:
+            return read()
+        with self._watching:
+            self._check_in_place()
+            try:
+                self._watcher = self._watcher or connect(self.path, self._kind.busy_ms)
+                [(version,)] = self._watcher.execute("PRAGMA data_version")
+            except sqlite3.Error as error:
+                raise self._kind.explain(error, self.path) from error
+            if version != self._recalled[0] or len(self._recalled[1]) > _MOST_RECALLED:
+                self._recalled = version, {}
+            recalled = self._recalled[1]
+        if key not in recalled:
+            recalled[key] = read()
+        return recalled[key]
 
     @contextmanager
     def transaction(self, *, write: bool) -> Iterator[sqlite3.Connection]:
@@ -249,6 +271,10 @@ class Database:
 
     def close(self) -> None:
         self._closed = True
+        with self._watching:
+            if self._watcher:
+                self._watcher.close()
+            self._watcher, self._recalled = None, (None, {})
         with suppress(IndexError):
             while True:
                 self._idle.pop().close()
@@ -258,7 +284,7 @@ class Database:
         if not connection.in_transaction:
             raise self._kind.error(f"{self.path}: an earlier error undid this whole batch of changes")
 
-    def _borrow(self) -> sqlite3.Connection:
+    def _check_in_place(self) -> None:
         if self._closed:
             raise self._kind.error(f"{self.path} is closed")
         try:
@@ -267,6 +293,9 @@ class Database:
             replaced = True
         if replaced:  # an open connection would go on using the old file, and miss every revocation
             raise self._kind.error(f"{self.path} was moved, deleted or replaced while in use; start again")
+
+    def _borrow(self) -> sqlite3.Connection:
+        self._check_in_place()
         with suppress(IndexError):
             return self._idle.pop()
         connection = connect(self.path, self._kind.busy_ms)

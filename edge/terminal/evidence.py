@@ -1,12 +1,13 @@
 """The recent looks at one visitor, and whether two looks show one person. They live in memory only."""
 
 from collections import deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache, partial
 
 import numpy as np
 from numpy.typing import NDArray
 
+from edge.gallery.index.probe import Probe
 from edge.recognizer import Recognizer
 
 MAX_AGE_S = 1.0
@@ -22,10 +23,10 @@ SAME_SIGHTING = 0.8
 class Look:
     time_s: float
     map: NDArray[np.float32]
+    probe: Probe
     pattern: int  # a calibrated one
     quality: float
     liveness: float | None  # None: not measured
-    embeddings: dict[int, NDArray[np.float32]] = field(default_factory=dict, repr=False)  # a cache, by pattern
 
     def can_join(self, newest: "Look") -> bool:
         checked_alike = (self.liveness is None) == (newest.liveness is None)
@@ -34,7 +35,7 @@ class Look:
 
 @dataclass(frozen=True, eq=False)
 class Fusion:
-    map: NDArray[np.float32]
+    probe: Probe
     pattern: int
     liveness: float | None
 
@@ -58,10 +59,7 @@ class LookComparer:
         return self._cosine(first, second, first.pattern) >= SAME_SIGHTING
 
     def _cosine(self, first: Look, second: Look, pattern: int) -> float:
-        for look in (first, second):
-            if pattern not in look.embeddings:
-                look.embeddings[pattern] = self._recognizer.embed(look.map, pattern)
-        return float(first.embeddings[pattern] @ second.embeddings[pattern])
+        return first.probe.under(pattern).cosine(second.probe.under(pattern))
 
 
 class Evidence:
@@ -103,5 +101,5 @@ class Evidence:
             return None
         scores = [look.liveness for look in chosen if look.liveness is not None]
         # Both must pass, so that neither a lucky moment nor a live face shown earlier carries a photo.
-        liveness = float(min(np.mean(scores), np.mean(self._liveness))) if scores else None
-        return Fusion(np.mean([look.map for look in chosen], axis=0), newest.pattern, liveness)
+        liveness = min(sum(scores) / len(scores), sum(self._liveness) / len(self._liveness)) if scores else None
+        return Fusion(Probe.mean([look.probe for look in chosen]), newest.pattern, liveness)

@@ -1,5 +1,6 @@
 """Runs the networks on a frame, and no more of them than the scene calls for."""
 
+import math
 from dataclasses import dataclass
 
 from edge.cameras import Frame
@@ -14,6 +15,7 @@ from edge.vision.quality import Flaw, Quality, QualityLimits, measure_quality
 
 # Stricter on yaw than enrolment: somebody who stops side-on to the door is not asking to come in.
 LIMITS = QualityLimits(max_yaw=32)
+SEARCH_EVERY_S = 0.25  # the whole frame, while one visitor is followed: half of the usual pause
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,14 +30,22 @@ class Inspector:
     def __init__(self, recognizer: Recognizer, faults: Faults, checks_liveness: bool) -> None:
         self._recognizer, self._faults = recognizer, faults
         self._liveness = Liveness(recognizer.bundle, recognizer.backend) if checks_liveness else None
-        self._motion = MotionGate()
+        self._motion, self._searched_s = MotionGate(), -math.inf
 
-    def find(self, frame: Frame, *, occupied: bool) -> list[Detection] | None:
+    def find(self, frame: Frame, lone_visitor: Detection | None, *, occupied: bool) -> list[Detection] | None:
         """The faces, or None for a still scene that was not searched."""
+        analyzer, since_s = self._recognizer.analyzer, frame.time - self._searched_s
         with self._faults.guard("detection"), self._recognizer.turn:
             if not (occupied or self._motion.stirred(frame.image, frame.time) or self._faults.has("detection")):
                 return None
-            return self._recognizer.analyzer.find_in_frame(frame.image)
+            if (
+                lone_visitor
+                and 0 <= since_s < SEARCH_EVERY_S
+                and (same := analyzer.find_again(frame.image, lone_visitor))
+            ):
+                return same
+            self._searched_s = frame.time
+            return analyzer.find_in_frame(frame.image)
 
     def inspect(self, frame: Frame, detection: Detection, *, for_grant: bool) -> Inspection:
         """Liveness is measured only `for_grant`, and on the very frame that the look is taken from."""
@@ -50,4 +60,5 @@ class Inspector:
         if self._liveness and for_grant:
             with self._faults.guard("liveness"), self._recognizer.turn:
                 liveness = self._liveness.score(frame.image, detection.box)
-        return Inspection(face, quality, None, Look(frame.time, face.map, pattern, quality.score, liveness))
+        look = Look(frame.time, face.map, self._recognizer.index.probe(face.map), pattern, quality.score, liveness)
+        return Inspection(face, quality, None, look)

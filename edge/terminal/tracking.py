@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge.terminal.config import VisitSettings
+from edge.vision.alignment import place_of
 from edge.vision.detection import Detection
 
 THUMBNAIL = (64, 48)
@@ -63,7 +64,7 @@ class Tracker:
         left, top, right, bottom = self._settings.zone
         inside = [
             (face, position)
-            for face, position in ((face, _position(face, now_s)) for face in faces)
+            for face, position in ((face, Position(now_s, *place_of(face.landmarks))) for face in faces)
             if left <= position.centre.real / width <= right and top <= position.centre.imag / height <= bottom
         ]
         near = [pair for pair in inside if pair[0].box[2] >= self._settings.min_face * min(height, width)]
@@ -105,8 +106,3 @@ class Tracker:
         while len(trail) > steady:
             trail.popleft()
         trail.append(position)
-
-
-def _position(face: Detection, now_s: float) -> Position:
-    left, top, width, height = face.box.tolist()
-    return Position(now_s, complex(left + width / 2, top + height / 2), (width * height) ** 0.5)

@@ -101,7 +101,8 @@ class Visits:
     def observe(self, frame: Frame) -> None:
         """Call `advance` with the frame's time first."""
         self._frame_number = frame.number
-        faces = self._inspector.find(frame, occupied=self.visit is not None)
+        lone_visitor = self.visitor if len(self.faces) == 1 else None
+        faces = self._inspector.find(frame, lone_visitor, occupied=self.visit is not None)
         if faces is None:
             return
         if (visit := self.visit) and visit.told_s is not None and frame.time - visit.told_s >= TURN_S:
@@ -290,14 +291,14 @@ class Visits:
             return None
         with self._faults.guard("search"):
             attempts = self._policy.independent_attempts
-            return self._recognizer.judge(fusion.map, fusion.pattern, attempts=attempts, claimed=visit.claimed)
+            return self._recognizer.judge(fusion.probe, fusion.pattern, attempts=attempts, claimed=visit.claimed)
 
     def _match_alone(self, look: Look, person_id: str | None) -> Verdict | None:
         """An average may hold looks of somebody who has just left, so the newest must pass on its own, 1:1."""
         if not self._policy.is_live(look.liveness):
             return None
         with self._faults.guard("search"):
-            verdict = self._recognizer.judge(look.map, look.pattern, claimed=person_id)
+            verdict = self._recognizer.judge(look.probe, look.pattern, claimed=person_id)
         return verdict if verdict.matched else None
 
     def _admit_if_supported(self, visit: Visit, frame: Frame, verdict: Verdict, now: Attempt) -> None:

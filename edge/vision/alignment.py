@@ -15,6 +15,7 @@ TEMPLATE = np.array(
 )
 # Bilinear sampling reads two source pixels across, so a face shrunk by more than this would alias.
 MAX_SHRINK = 2.0
+_FACE_CENTRE, _FACE_SIDE = 56 + 62j, 92  # of a detector's usual box, in the aligned face
 
 # A point is x + iy, so a similarity is `turn * point + shift`. On five points, Python is quicker than NumPy.
 _TARGET = [complex(x, y) for x, y in TEMPLATE.tolist()]
@@ -24,6 +25,12 @@ _TARGET_CENTRE = sum(_TARGET) / len(_TARGET)
 def similarity(landmarks: NDArray[np.floating]) -> NDArray[np.float64]:
     """The 2x3 least-squares similarity transform from picture pixels to aligned pixels."""
     return similarity_matrix(*_fit(landmarks))
+
+
+def place_of(landmarks: NDArray[np.floating]) -> tuple[complex, float]:
+    """A face's centre, x + iy, and its side. They vary far less from one look to the next than a detector's box."""
+    turn, shift = _fit(landmarks)
+    return (_FACE_CENTRE - shift) / turn, _FACE_SIDE / abs(turn)
 
 
 def to_picture(points: NDArray[np.floating], landmarks: NDArray[np.floating]) -> NDArray[np.float64]:

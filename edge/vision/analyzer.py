@@ -7,17 +7,17 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from edge.backends.base import Backend, Viewer
+from edge.backends.base import Backend, Viewer, finite
 from edge.backends.views import View, draw_all
 from edge.bundle import Bundle
-from edge.errors import BackendError, PictureError
+from edge.errors import PictureError
 from edge.vision.alignment import CROP, aligned_view
 from edge.vision.detection import Detection, Detector
 from edge.vision.embedding import MaskedHead
 from edge.vision.exposure import lifted_shadows, lit_faces
-from edge.vision.finding import find_in_frame, find_in_photo
+from edge.vision.finding import find_again, find_in_frame, find_in_photo
 from edge.vision.landmarks import refine
-from edge.vision.occlusion import block_coverage, brows_covered, covered_patterns
+from edge.vision.occlusion import block_coverage, read_covers
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +55,13 @@ class Analyzer:
         """One quick pass, for a camera. Faces come largest first."""
         return self._find(frame, find_in_frame, twice=False)
 
+    def find_again(self, frame: NDArray[np.uint8], face: Detection) -> list[Detection]:
+        """A glance at where a face was a moment ago. It gives that one face, or none."""
+        check_picture(frame)
+        with self.holding(frame):
+            faces = find_again(self.detector, frame, face)
+            return refine(self._landmarks, frame, faces, twice=False) if self._refines else faces
+
     def find_in_photo(self, photo: NDArray[np.uint8]) -> list[Detection]:
         """For stills, where a face may be tiny or fill the picture. Faces come largest first."""
         return self._find(photo, find_in_photo, twice=True)
@@ -64,9 +71,7 @@ class Analyzer:
             return []
         views = [aligned_view(picture, detection.landmarks, (CROP, CROP)) for detection in detections]
         crops, (covered, maps) = self._view(picture, views, "occlusion", "trunk")
-        covered = covered[:, 0]
-        coverage = block_coverage(covered, self.bundle.masks.geometry)
-        patterns, brows = covered_patterns(coverage).tolist(), brows_covered(covered).tolist()
+        coverage, patterns, brows = read_covers(covered, self.bundle.masks.geometry)
         parts = zip(detections, crops, coverage, patterns, maps, brows, strict=True)
         return [Face(*part) for part in parts]
 
@@ -106,19 +111,13 @@ class Analyzer:
         viewer, size = self.viewers.get(stages[0]), (CROP, CROP)
         crops, outputs = viewer.run(picture, views, size) if viewer else (draw_all(picture, views, size), [])
         if (lit := lit_faces(crops)) is crops and outputs:
-            return crops, list(map(_finite, stages, outputs))
+            return crops, list(map(finite, stages, outputs))
         return crops, [self._run(stage, lit) for stage in stages]
 
     def _run(self, stage: str, crops: NDArray[np.uint8]) -> NDArray[np.float32]:
         runner, batch = self.runners[stage], self.bundle.manifest.stages[stage].max_batch
-        output = np.concatenate([runner.run(crops[at : at + batch]).copy() for at in range(0, len(crops), batch)])
-        return _finite(stage, output)
-
-
-def _finite(stage: str, output: NDArray[np.float32]) -> NDArray[np.float32]:
-    if not np.isfinite(output).all():
-        raise BackendError(f"the {stage} network gave a NaN or an infinity")
-    return output
+        outputs = [runner.run(crops[at : at + batch]) for at in range(0, len(crops), batch)]
+        return finite(stage, outputs[0] if len(outputs) == 1 else np.concatenate(outputs))
 
 
 def check_picture(picture: NDArray[np.uint8]) -> None:

@@ -8,7 +8,6 @@ import math
 from collections.abc import Callable
 from functools import cache
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -16,17 +15,20 @@ from edge.bundle.manifest import Shape
 
 CELL = 8
 STRIDES = (8, 16, 32)  # of YuNet and SCRFD, whose cells come one stride after another, by rows
-_NEIGHBOURS = np.ones((3, 3), np.uint8)
+_NEIGHBOURS = [(down, across) for down in (0, 1, -1) for across in (1, -1, 0) if down or across]
 _LARGEST_LOG_SIZE = 10  # far past any canvas; keeps exp from overflowing
 
 
 def decode_cells(cells: NDArray[np.float32], canvas: Shape, min_score: float) -> NDArray[np.float32]:
     """The starter's (15, H/8, W/8) cells: a logit, the log size, then six points relative to the cell."""
     heat, faces = cells[0], []
-    peaks = np.flatnonzero(heat >= np.maximum(cv2.dilate(heat, _NEIGHBOURS), _logit(min_score)))
-    # Peaks are few, and after a network has emptied the caches, each NumPy call costs as much as a face does here.
-    for peak, values in zip(peaks.tolist(), cells.reshape(len(cells), -1)[:, peaks].T.tolist(), strict=True):
-        row, column = divmod(peak, heat.shape[1])
+    # Likely cells are few, and once a network has emptied the caches, plain Python is quicker on them than NumPy.
+    (places,) = (heat.ravel() >= _logit(min_score)).nonzero()
+    likely = {divmod(place, heat.shape[1]): heat.item(place) for place in places.tolist()}
+    for (row, column), logit in likely.items():
+        if any(likely.get((row + down, column + across), logit) > logit for down, across in _NEIGHBOURS):
+            continue
+        values = cells[:, row, column].tolist()
         width, height = (CELL * math.exp(min(size, _LARGEST_LOG_SIZE)) for size in values[1:3])
         across, origin = math.sqrt(width * height), ((column + 0.5) * CELL, (row + 0.5) * CELL)
         x, y, *landmarks = (start + offset * across for start, offset in zip(origin * 6, values[3:], strict=True))

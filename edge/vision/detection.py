@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from edge.backends.base import Runner, Viewer
+from edge.backends.base import Runner, Viewer, finite
 from edge.backends.views import Box, Letterbox, View
-from edge.bundle.manifest import DetectorSettings, Shape
-from edge.errors import BackendError, BundleError
+from edge.bundle.manifest import GLANCE, DetectorSettings, Shape
+from edge.errors import BundleError
 from edge.vision.alignment import CROP, TEMPLATE, aligned_view, to_picture
 from edge.vision.decoders import DECODERS
 
@@ -50,8 +50,9 @@ class Detector:
             raise BundleError(f"this release cannot read a {settings.decoder!r} detector; upgrade facelatch")
         self._runner, self._decode, self._min_score = runner, DECODERS[settings.decoder], settings.min_score
         self._viewer = viewer
-        self._canvases = {shape: np.zeros((1, *shape, 3), np.uint8) for shape in sorted(canvases, key=math.prod)}
-        self.smallest_canvas, *_, self.largest_canvas = [*self._canvases] * 2
+        self._canvases = sorted(canvases, key=math.prod)
+        self._inputs = {shape: np.zeros((1, *shape, 3), np.uint8) for shape in (*canvases, GLANCE)}
+        self.smallest_canvas, self.largest_canvas = self._canvases[0], self._canvases[-1]
 
     def fit(self, picture: NDArray[np.uint8]) -> tuple[Shape, float]:
         """The cheapest canvas that shows the whole picture largest, and the scale at which it does."""
@@ -69,6 +70,15 @@ class Detector:
         stretch, shift = np.array([(1, *(across, down) * 7), (0, x, y, 0, 0, *(x - 0.5, y - 0.5) * 5)], np.float32)
         rows = self._read(picture, Letterbox(part, Box(left, top, width, height)), shape) * stretch + shift
         return distinct([Detection(row[1:5], row[5:].reshape(5, 2), float(row[0])) for row in rows])
+
+    def scan_around(self, picture: NDArray[np.uint8], shape: Shape, centre: complex, side: float) -> list[Detection]:
+        """Look at the square of this side, as far as it lies in the picture."""
+        left, top = max(int(centre.real - side / 2), 0), max(int(centre.imag - side / 2), 0)
+        width = min(int(centre.real + side / 2), picture.shape[1]) - left
+        height = min(int(centre.imag + side / 2), picture.shape[0]) - top
+        if min(width, height) <= 0:
+            return []
+        return self.scan(picture, shape, min(shape) / (side + 1), Box(left, top, width, height))
 
     def look_closer(
         self,
@@ -94,11 +104,9 @@ class Detector:
         if self._viewer:
             _, [[output]] = self._viewer.run(picture, [view], shape)
         else:
-            view.draw(picture, self._canvases[shape][0])
-            output = self._runner.run(self._canvases[shape])[0]
-        if not np.isfinite(output).all():
-            raise BackendError("the detector network gave a NaN or an infinity")
-        return self._decode(output, shape, self._min_score)
+            view.draw(picture, self._inputs[shape][0])
+            output = self._runner.run(self._inputs[shape])[0]
+        return self._decode(finite("detector", output), shape, self._min_score)
 
 
 def distinct(faces: list[Detection]) -> list[Detection]:

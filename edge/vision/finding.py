@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge.backends.views import Box
-from edge.bundle.manifest import Shape
+from edge.bundle.manifest import GLANCE, Shape
+from edge.vision.alignment import place_of
 from edge.vision.detection import Detection, Detector, distinct
 
 # Face sides on the detector's canvas, in pixels.
@@ -17,7 +18,8 @@ PRECISE_SIDES = (48, 200)
 SURE = 0.6  # a face this confident needs no confirming
 PROPOSED = 0.1  # the score at which a rough detector's face is worth a close look
 MOST_DOUBTS = 3  # that are looked into, in a frame
-CLOSE_VIEW = 1.6  # times the face's side
+CLOSE_VIEW, GLANCE_VIEW = 1.6, 1.4  # times the face's side
+MOST_MOVED = 0.2  # of its side, for a glance to have the whole face in view
 FAR_VIEW = 0.65  # the share of the small canvas that a picture takes when its face may fill it
 TILE_ZOOM = 3
 TILE_OVERLAP = 64
@@ -31,6 +33,16 @@ def find_in_frame(detector: Detector, frame: NDArray[np.uint8], *, rough: bool =
         found = _confirmed(detector, frame, faces, MOST_DOUBTS)
         return found or _confirmed(detector, frame, _in_the_middle(detector, frame, canvas, scale), MOST_DOUBTS)
     return list(filter(None, (_check_if_small(detector, frame, face, scale) for face in faces)))
+
+
+def find_again(detector: Detector, frame: NDArray[np.uint8], face: Detection) -> list[Detection]:
+    """The face that is where this one just was, if one surely is. It takes an eighth of a whole pass."""
+    centre, side = place_of(face.landmarks)
+    found = [one for one in detector.scan_around(frame, GLANCE, centre, GLANCE_VIEW * side) if one.confidence >= SURE]
+    if len(found) != 1:
+        return []
+    new_centre, new_side = place_of(found[0].landmarks)
+    return found if max(abs(new_centre - centre), abs(new_side - side)) <= MOST_MOVED * side else []
 
 
 def find_in_photo(detector: Detector, photo: NDArray[np.uint8], *, rough: bool = False) -> list[Detection]:
@@ -58,12 +70,8 @@ def _confirmed(detector: Detector, picture: NDArray[np.uint8], faces: list[Detec
     apart = (face for face in faces if all(abs(face.centre - sure.centre).max() > 0.75 * sure.side for sure in found))
     doubtful = sorted(apart, key=lambda face: -face.confidence)
     for face in doubtful[:most]:
-        reach, (x, y) = CLOSE_VIEW * max(face.side, 8) / 2, face.centre.tolist()
-        left, top = max(int(x - reach), 0), max(int(y - reach), 0)
-        width, height = min(int(x + reach), picture.shape[1]) - left, min(int(y + reach), picture.shape[0]) - top
-        if width > 0 and height > 0:
-            closer = detector.scan(picture, canvas, min(canvas) / (2 * reach + 1), Box(left, top, width, height))
-            found += [one for one in closer if one.confidence >= SURE]
+        closer = detector.scan_around(picture, canvas, complex(*face.centre.tolist()), CLOSE_VIEW * max(face.side, 8))
+        found += [one for one in closer if one.confidence >= SURE]
     return distinct(found)
 
 

@@ -21,8 +21,13 @@ def block_coverage(covered: NDArray[np.floating], geometry: BlockGeometry) -> ND
     return _shares(covered, _boxes(geometry))
 
 
-def brows_covered(covered: NDArray[np.floating]) -> NDArray[np.bool_]:
-    return _shares(covered, (BROW,))[:, 0] > COVERED_SHARE
+def read_covers(
+    covered: NDArray[np.floating], geometry: BlockGeometry
+) -> tuple[NDArray[np.float32], list[int], list[bool]]:
+    """Each face's block coverage, its pattern, and whether its brow is covered."""
+    shares = _shares(covered, (*_boxes(geometry), BROW))
+    coverage = shares[:, :BLOCKS]
+    return coverage, covered_patterns(coverage).tolist(), [row[BLOCKS] > COVERED_SHARE for row in shares.tolist()]
 
 
 def covered_patterns(coverage: NDArray[np.floating]) -> NDArray[np.int64]:

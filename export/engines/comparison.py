@@ -91,7 +91,7 @@ class Reference:
 
 
 def _run(runner: Runner, images: NDArray[np.uint8], batch: int) -> NDArray[np.float32]:
-    return np.concatenate([runner.run(images[at : at + batch]).copy() for at in range(0, len(images), batch)])
+    return np.concatenate([runner.run(images[at : at + batch]) for at in range(0, len(images), batch)])
 
 
 def _size(outputs: NDArray[np.float32]) -> NDArray[np.float64]:

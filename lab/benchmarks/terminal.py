@@ -59,7 +59,7 @@ class Replayed:
     def run(self, images: Image) -> Any:
         key = images[:, ::16, ::16].tobytes()
         if key not in self._outputs:
-            self._outputs[key] = self._runner.run(images).copy()
+            self._outputs[key] = self._runner.run(images)
         return self._outputs[key]
 
 

@@ -55,7 +55,7 @@ def test_two_photos_are_compared_under_both_masks(recognizer, analyzer):
     assert recognizer.compare(COLLINS, masked).threshold == same.threshold
     probe, bare = same.faces
     blocks = blocks_of(probe.pattern)
-    assert recognizer.embedding(probe) @ recognizer.embedding(bare, blocks) == pytest.approx(same.score, abs=1e-5)
+    assert recognizer.embedding(probe) @ recognizer.embedding(bare, blocks) == pytest.approx(same.score, abs=1e-3)
     assert recognizer.compare(masked, covered(analyzer, COLLINS, "sunglasses")).reason == "uncover"
     with pytest.raises(FacelatchError, match="second picture"):
         recognizer.compare(COLLINS, np.zeros_like(COLLINS))

@@ -82,7 +82,7 @@ class EngineCache:
             ranges = manifest.files[RANGES_FILE].sha256 if name in self._int8_stages else ""
             keys += [
                 EngineKey(name, (batch, *size), graph.sha256, gpu.trt.__version__, gpu.model, BuildOptions(), ranges)
-                for size in needs.inputs
+                for size in manifest.sizes(name)
                 for batch in (*(batch for batch in BATCHES if batch < needs.max_batch), needs.max_batch)
             ]
         return keys

@@ -3,19 +3,19 @@
 import itertools
 
 import numpy as np
-from numpy.typing import NDArray
 
 from edge.backends.base import Backend
 from edge.bundle import Bundle
 from edge.bundle.patterns import COMMON_PATTERNS, closest
-from edge.gallery.index.partition import Rows, probe_vector
+from edge.gallery.index.partition import Rows
+from edge.gallery.index.probe import Embedding
 
 NEAREST = 8  # a face's nearness is its mean cosine with this many other people
 
 
-def nearness(*scores: NDArray[np.float32]) -> float:
+def nearness(scores: list[float]) -> float:
     """Of a face whose highest cosines with other people are among these."""
-    highest = sorted(score for part in scores for score in part.tolist())[-NEAREST:]
+    highest = sorted(scores)[-NEAREST:]
     return sum(highest) / len(highest)
 
 
@@ -28,14 +28,14 @@ class Cohort:
         )
         self._backend = backend
 
-    def highest(self, embedding: NDArray[np.float32], pattern: int, *, covered: bool) -> NDArray[np.float32]:
-        """A unit vector's highest cosines with the strangers: enrolled bare, or seen with this pattern's cover."""
+    def highest(self, embedding: Embedding, pattern: int, *, covered: bool) -> list[float]:
+        """A face's highest cosines with the strangers: enrolled bare, or seen with this pattern's cover."""
         if (key := (closest(pattern, COMMON_PATTERNS), covered)) not in self._rows:
-            values, rows = self._values[key], Rows(self._backend, len(embedding))
+            values, rows = self._values[key], Rows(self._backend, len(embedding.direction))
             rows.matrix.write(0, values, 1 / np.linalg.norm(values.astype(np.float32), axis=1))
             self._rows[key] = rows
-        vector, scale = probe_vector(embedding)
-        return self._rows[key].matrix.scores(vector, self._count, scale).highest(NEAREST)[1]
+        vector, scale = embedding.in_int8()
+        return self._rows[key].matrix.scores(vector, self._count, scale).highest(NEAREST)[1].tolist()
 
     def close(self) -> None:
         while self._rows:

@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 
 from edge.backends.base import Backend, Scores
 from edge.gallery.index.means import Group
-
-_PROBE_LEVELS = 64  # the widest range that x86 multiplies in one pass
+from edge.gallery.index.probe import Embedding
 
 
 def quantise(embeddings: NDArray[np.float32]) -> NDArray[np.void]:
@@ -19,12 +18,6 @@ def quantise(embeddings: NDArray[np.float32]) -> NDArray[np.void]:
     rows["scale"] = scales = np.maximum(np.abs(embeddings).max(axis=1), 1e-9) / 127
     rows["values"] = np.rint(embeddings / scales[:, None])
     return rows
-
-
-def probe_vector(embedding: NDArray[np.float32]) -> tuple[NDArray[np.int8], float]:
-    """With its scale."""
-    scale = float(np.abs(embedding).max()) / _PROBE_LEVELS
-    return np.rint(embedding / np.float32(scale)).astype(np.int8), scale
 
 
 def row_type(size: int) -> np.dtype[np.void]:
@@ -94,9 +87,9 @@ class Partition:
         for rows in self._all_rows():
             rows.write([slot], self.blank)
 
-    def scores(self, blend: Sequence[tuple[Rows, float]], probe: NDArray[np.float32]) -> Scores:
+    def scores(self, blend: Sequence[tuple[Rows, float]], probe: Embedding) -> Scores:
         """The weighted sum of these indexes' scores, by slot. The free ones are absent."""
-        (vector, scale), ((first, weight), *further) = probe_vector(probe), blend
+        (vector, scale), ((first, weight), *further) = probe.in_int8(), blend
         scores = first.matrix.scores(vector, len(self.groups), scale * weight)
         for rows, weight in further:
             scores = rows.matrix.scores(vector, len(self.groups), scale * weight, scores)

@@ -9,6 +9,7 @@ from edge.backends.base import Backend, Scores
 from edge.bundle import Bundle
 from edge.gallery.index.embeddings import StoredEmbeddings
 from edge.gallery.index.partition import Partition, RareRows, Rows, quantise
+from edge.gallery.index.probe import Embedding
 from edge.vision.embedding import unit
 
 CACHE_BYTES = 64 << 20
@@ -47,7 +48,7 @@ class RarePatterns:
             rare.filled[missing] = True
         return rare if rare.filled.all() else None
 
-    def estimate(self, partition: Partition, pattern: int, probe: NDArray[np.float32]) -> Scores:
+    def estimate(self, partition: Partition, pattern: int, probe: Embedding) -> Scores:
         """Scores that rank the partition roughly as the exact ones would.
 
         The head is linear, so the blend of common masks that is nearest to this mask blends their scores too.

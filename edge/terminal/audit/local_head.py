@@ -38,6 +38,8 @@ class LocalHead:
         if with_anchor or self._moved_to is None:
             with suppress(GalleryError):  # alarms are still logged beside a gallery that cannot be read
                 notes.append(self._gallery.state(_ANCHOR))
+        if (own := self._moved_to) and notes == [_encode(own)]:
+            return [own]
         heads = []
         for note in filter(None, notes):
             with suppress(msgspec.DecodeError, UnicodeError):  # torn by a power cut
@@ -49,7 +51,7 @@ class LocalHead:
         with suppress(OSError):
             descriptor = os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o600)
             try:
-                os.write(descriptor, msgspec.json.encode(head).ljust(_BYTES))
+                os.write(descriptor, _encode(head))
             finally:
                 os.close(descriptor)
             if self._moved_to is None:
@@ -61,6 +63,10 @@ class LocalHead:
             with suppress(GalleryError):
                 self._gallery.set_state(_ANCHOR, msgspec.json.encode(head))
                 self._anchored = head
+
+
+def _encode(head: LogHead) -> bytes:
+    return msgspec.json.encode(head).ljust(_BYTES)
 
 
 def missing_since(sql: sqlite3.Connection, heads: Iterable[LogHead]) -> str | None:

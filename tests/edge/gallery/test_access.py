@@ -5,6 +5,7 @@ from datetime import timedelta
 
 import pytest
 
+from edge.errors import GalleryError
 from edge.gallery import lease
 from edge.gallery.access import AccessCheck
 from edge.gallery.lockdown import store_lockdown
@@ -108,3 +109,26 @@ def test_a_person_can_confirm_a_leap_for_a_running_terminal(gallery):
     assert "leapt 2,000 days" in door.problem()
     command.confirm()
     assert (door.problem(), round((door.reached() - utc_now()) / DAY)) == (None, 2000)
+
+
+def test_what_is_remembered_gives_way_to_any_commit_and_never_to_an_undone_change(gallery):
+    ada = gallery.add_person(Person(name="Ada"))
+
+    def known():
+        return gallery.person(ada.id).suspended, gallery.state("note"), len(gallery.schedules())
+
+    assert known() == (False, None, 0)
+    with pytest.raises(ZeroDivisionError), gallery.transaction():
+        gallery.update_person(ada.replace(suspended=True))
+        assert known() == (True, None, 0)
+        raise ZeroDivisionError
+    assert known() == (False, None, 0)
+    with Gallery.open(gallery.folder) as elsewhere:
+        elsewhere.set_state("note", b"new")  # which leaves the revision as it was
+        assert known() == (False, b"new", 0)
+        elsewhere.update_person(ada.replace(suspended=True))
+        elsewhere.put_schedule(Schedule(name="days", zone="UTC", windows=(Window.parse("daily 08:00-18:00"),)))
+        assert known() == (True, b"new", 1)
+    (gallery.folder / "gallery.db").rename(gallery.folder / "moved")
+    with pytest.raises(GalleryError, match="moved, deleted or replaced"):
+        gallery.person(ada.id)

@@ -25,6 +25,7 @@ from edge.gallery.records import Person, Template
 from edge.gallery.store import Gallery
 from edge.vision.embedding import MaskedHead, unit
 
+ROUNDING = 1e-3  # of a cosine, as the head multiplies in bfloat16
 ONE_EYE = 0b1
 RARE = (ONE_EYE, EYES | NOSE, EYES | MOUTH)
 PATTERNS = (*COMMON_PATTERNS, *RARE)
@@ -101,7 +102,7 @@ class Site:
         if not expected:
             assert found.best is None
             return
-        assert (found.best.score, found.best.person_id, found.best.pattern) == pytest.approx(expected[0], abs=1e-5)
+        assert (found.best.score, found.best.person_id, found.best.pattern) == pytest.approx(expected[0], abs=ROUNDING)
         np.testing.assert_allclose(found.others, [score for score, _, _ in expected[1 : NEAREST + 1]], atol=0.006)
 
 
@@ -161,7 +162,9 @@ def test_a_rare_pattern_is_shortlisted_until_its_index_is_built(site, maps_read)
         maps_read.clear()
         probe = site.photo_of(people[-1])
         best = index.search(probe, ONE_EYE).best
-        assert (best.score, best.person_id, best.pattern) == pytest.approx(site.brute_force(probe, ONE_EYE)[0])
+        assert (best.score, best.person_id, best.pattern) == pytest.approx(
+            site.brute_force(probe, ONE_EYE)[0], abs=ROUNDING
+        )
         assert len(maps_read) == index_module.SHORTLIST
         for _ in range(math.ceil(600 / rare.SLICE)):
             index.search(probe, ONE_EYE)
@@ -193,7 +196,7 @@ def test_a_near_tie_is_scored_exactly(site):
     site.enrol(site.face(face, 0.4))
     site.enrol(site.face(face, 0.5))
     with site.index() as index:
-        assert index.search(face, CLEAR).others[0] == pytest.approx(site.brute_force(face, CLEAR)[1][0], abs=1e-6)
+        assert index.search(face, CLEAR).others[0] == pytest.approx(site.brute_force(face, CLEAR)[1][0], abs=ROUNDING)
 
 
 def test_more_photos_bring_a_person_nearer_and_count_as_one(site):
@@ -220,7 +223,7 @@ def test_learned_looks_help_under_their_own_cover_and_cannot_lead(site):
         assert restarted.search(stranger, MOUTH).best == covered.best
     assert (bare.best.covered_share, covered.best.covered_share) == pytest.approx((0, 1 / 3))
     alone = site.head.embed(site.people[person][0].map, MOUTH) @ site.head.embed(stranger, MOUTH)
-    assert covered.best.score == pytest.approx(alone + 0.08, abs=1e-5)
+    assert covered.best.score == pytest.approx(alone + 0.08, abs=ROUNDING)
     assert bare.best.score < 0.2 and own.best.score > 0.99
 
 
@@ -256,7 +259,7 @@ def test_a_claim_is_scored_even_when_somebody_else_is_nearer(site):
     scores = {person_id: score for score, person_id, _ in site.brute_force(probe, EYES)}
     with site.index() as index:
         found = index.search(probe, EYES, claimed)
-        assert (found.best.person_id, found.best.score) == (claimed, pytest.approx(scores[claimed], abs=1e-5))
+        assert (found.best.person_id, found.best.score) == (claimed, pytest.approx(scores[claimed], abs=ROUNDING))
         assert found.others[0] == pytest.approx(scores[visitor], abs=0.006)
         assert index.search(probe, EYES, "0" * 32).best is None
 

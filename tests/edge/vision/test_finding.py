@@ -121,3 +121,13 @@ def test_a_nan_from_any_network_is_an_error(bundle, stage, monkeypatch):
     analyzer = Analyzer(bundle, backend)
     with pytest.raises(BackendError, match=f"{stage} network gave a NaN"):
         analyzer.describe(HOPPER, analyzer.find_in_frame(HOPPER))
+
+
+def test_a_glance_finds_a_face_again_only_where_it_was(analyzer):
+    frame = cv2.copyMakeBorder(HOPPER, 0, 0, 200, 200, cv2.BORDER_CONSTANT)
+    [face] = analyzer.find_in_frame(frame)
+    [again] = analyzer.find_again(np.roll(frame, 12, axis=1), face)
+    assert np.abs(again.landmarks - (12, 0) - face.landmarks).max() < 0.05 * face.side
+    assert analyzer.find_again(np.roll(frame, 90, axis=1), face) == []
+    assert analyzer.find_again(np.zeros_like(frame), face) == []
+    assert analyzer.find_again(frame[:20, :20], face) == []

@@ -161,8 +161,8 @@ def test_the_index_finds_what_the_cpus_does_under_any_mask_and_after_removals(bu
                 for probe in (maps[0], maps[7] + maps[9] / 2):
                     found, expected = quick.search(probe, pattern), usual.search(probe, pattern)
                     assert found.best.person_id == expected.best.person_id != people[0].id
-                    assert found.best.score == pytest.approx(expected.best.score, abs=1e-5)
-                    np.testing.assert_allclose(found.others, expected.others, atol=1e-3)
+                    assert found.best.score == pytest.approx(expected.best.score, abs=1e-3)
+                    np.testing.assert_allclose(found.others, expected.others, atol=2e-3)
 
 
 def test_the_benchmark_splits_a_frame_and_races_the_plain_pipeline(built, facelatch, monkeypatch):

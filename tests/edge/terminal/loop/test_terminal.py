@@ -16,7 +16,7 @@ from edge.terminal.audit import AuditLog
 from edge.terminal.doors import Card, Command, DoorError
 from edge.terminal.events import Event, utc_now
 from edge.terminal.screen import Message, Screen
-from tests.edge.terminal.loop.doorway import EILEEN, FPS, GRACE, HEIGHT, WIDTH, FakeTime, nobody, stand, until
+from tests.edge.terminal.loop.doorway import EILEEN, FPS, GRACE, HEIGHT, WIDTH, FakeTime, nobody, scene, stand, until
 
 QUICK = {"pause_s": 0.3}
 
@@ -273,3 +273,13 @@ def test_the_command_names_what_is_missing(facelatch, site, film, tmp_path):
     ]:
         result = facelatch("run", *arguments)
         assert (result.exit_code, result.stdout, cause in result.stderr) == (2, "", True)
+
+
+def test_a_lone_visitor_is_followed_by_glances_and_a_newcomer_is_still_seen_in_time(site, networks):
+    canvases, seen = [], []
+    networks.edits["detector"] = lambda output: canvases.append(output.shape[2] * 8) or output
+    both = scene(GRACE, x=0.75, onto=scene(EILEEN, x=0.3))
+    count = lambda: seen.append(len(site.terminal.snapshot().faces))  # noqa: E731
+    assert site.run(stand(EILEEN, 1, x=0.3), [both] * 3, count, [both] * 4, count) == [EILEEN]
+    assert canvases[:7] == [256, 96, 96, 256, 96, 96, 256]
+    assert seen == [2, 2] and set(canvases[-4:]) == {256}

@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from edge.terminal.config import VisitSettings
 from edge.terminal.tracking import Tracker
+from edge.vision.alignment import TEMPLATE
 from edge.vision.detection import Detection
 
 SHAPE, WIDTH = (720, 1280, 3), 120
@@ -11,7 +12,7 @@ frame_rates = st.integers(5, 120)
 
 
 def face(x, width=WIDTH):
-    return Detection(np.float32([x, 300, width, width]), np.zeros((5, 2), np.float32), 1.0)
+    return Detection(np.float32([x, 300, width, width]), np.float32(TEMPLATE * width / 92 + (x, 300)), 1.0)
 
 
 def pauses(faces_by_frame, fps):

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from edge.backends import open_backend
@@ -18,12 +19,12 @@ def networks_run_once_on_each_picture(monkeypatch):
         outputs = {}
 
         def run(analyzer, picture, *detections):
-            key = id(picture), *(id(detection) for found in detections for detection in found)
+            key = id(picture), *(id(detection) for found in detections for detection in np.ravel(found))
             if key not in outputs:
                 outputs[key] = method(analyzer, picture, *detections), picture, detections  # which keeps the ids taken
             return outputs[key][0]
 
         return run
 
-    for name in ("find_in_frame", "describe"):
+    for name in ("find_in_frame", "find_again", "describe"):
         monkeypatch.setattr(Analyzer, name, remembering(getattr(Analyzer, name)))
