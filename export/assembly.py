@@ -54,7 +54,7 @@ class Parts:
     sources: dict[str, str] = field(default_factory=dict)  # by stage
     licences: dict[str, str] = field(default_factory=dict)  # by stage
     commercial: bool = False  # the owner's word that every network that they brought is licensed for it
-    trust_int8: bool = False  # no cosine can vouch for it: at 0.996 the starter loses 0.3 point, and SFace a whole one
+    trust_int8: bool = False  # no cosine can vouch for it: measure the loss on labelled people
 
     @property
     def networks(self) -> dict[str, Network]:

@@ -84,6 +84,7 @@ def _parts(name: str, files: dict[str, Path]) -> Parts:
         sources={"detector": RELEASES["yunet"].origin, "trunk": " and ".join(one.origin for one in trunks)},
         licences={"detector": RELEASES["yunet"].licence, "trunk": " and ".join(one.licence for one in trunks)},
         commercial="mobilefacenet" not in files,
+        trust_int8=True,
     )
 
 

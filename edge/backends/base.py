@@ -55,7 +55,10 @@ class Viewer(Protocol):
     def run(
         self, picture: NDArray[np.uint8], views: Sequence["View"], size: tuple[int, int]
     ) -> tuple[NDArray[np.uint8], list[NDArray[np.float32]]]:
-        """The images, (N, *size, 3), and each stage's outputs, for any N from 1. They are the caller's own."""
+        """The images, (N, *size, 3), and each stage's outputs, for any N from 1. They are the caller's own.
+
+        Nothing reads the detector's canvases, so of those there are none.
+        """
 
     def network_ms(self, count: int, size: tuple[int, int]) -> dict[str, float]:
         """For the benchmark: the time of each stage's network alone, in a run of `count` views."""

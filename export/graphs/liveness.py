@@ -12,6 +12,7 @@ from edge.bundle import Bundle
 from edge.bundle.manifest import Shape, Stage
 from export.draft import Draft, replacing_bundle
 from export.errors import ExportError
+from export.graphs.rectifiers import without_prelu
 from export.graphs.surgery import Preprocessing, finish_with, float_graph, load_network, to_bgr
 from export.hub import release_at
 from export.makers.minifasnet import read_minifasnet
@@ -62,7 +63,7 @@ def liveness_graph(model: LivenessModel) -> tuple[bytes, Shape]:
     nodes.append(helper.make_node("Softmax", [logits], ["liveness.chances"], axis=1))
     nodes.append(helper.make_node("Gather", ["liveness.chances", "liveness.class"], ["liveness.live"], axis=1))
     network = finish_with(network, "liveness.live", "Identity", rank=2)
-    graph = float_graph(to_bgr(network, model.preprocessing), model.preprocessing)
+    graph = float_graph(without_prelu(to_bgr(network, model.preprocessing)), model.preprocessing)
     if not np.isfinite(CpuRunner(graph).run(np.full((1, *shape, 3), 128, np.uint8))).all():
         raise ExportError(f"{model.path} gives a NaN for a grey picture")
     return graph, shape

@@ -13,8 +13,10 @@ from onnxruntime import quantization
 
 from export.graphs.int8_layout import double_by_copying, fold_pools, read_pixels
 from export.graphs.rectifiers import shared_steps, with_scaled_end, without_prelu
-from export.graphs.rounding import with_rounded_weights
-from export.graphs.surgery import Preprocessing, feed_from_image, float_graph
+from export.graphs.rounding import with_integer_products, with_rounded_weights
+from export.graphs.surgery import Preprocessing, feed_from_image, float_graph, weights_of
+
+DEEP_KERNEL = 128  # inputs; on fewer, rounding each result takes INT8 as long as it saves
 
 
 def _normalised(pictures: NDArray[np.uint8], preprocessing: Preprocessing) -> NDArray[np.float32]:
@@ -34,12 +36,13 @@ def int8_graph(network: ModelProto, preprocessing: Preprocessing, batches: Itera
     batches = list(batches)
     planes = _normalised(np.concatenate(batches), preprocessing)
     model = fold_pools(without_prelu(with_scaled_end(network), planes))
+    model = with_integer_products(model, planes)
     for number, node in enumerate(model.graph.node):
         node.name = f"{node.op_type}_{number}"
-    in_float = _output_layers(model)
+    in_float = [*_thin_start(model), *_output_layers(model)]
     model = with_rounded_weights(model, planes, in_float)
     # The picture's own bytes are the quantised input.
-    steps = shared_steps(model, planes) | {"normalised": (1 / preprocessing.std, round(preprocessing.mean))}
+    steps = shared_steps(model, planes, in_float) | {"normalised": (1 / preprocessing.std, round(preprocessing.mean))}
     overrides = {
         tensor: [{"scale": np.array(scale, np.float32), "zero_point": np.array(zero_point, np.uint8)}]
         for tensor, (scale, zero_point) in steps.items()
@@ -67,6 +70,21 @@ def int8_graph(network: ModelProto, preprocessing: Preprocessing, batches: Itera
         return float_graph(model, preprocessing)
     model.graph.node.remove(quantiser)
     return feed_from_image(model, read_pixels(model, quantiser.output[0])).SerializeToString()
+
+
+def _thin_start(model: ModelProto) -> list[str]:
+    """Where a network starts with depthwise layers, those before the first deep kernel stay in float.
+
+    They make much of INT8's error, and gain it no time.
+    """
+    weights, names, is_depthwise = weights_of(model), [], False
+    for node in model.graph.node:
+        if node.op_type == "Conv" and (kernel := weights.get(node.input[1])) is not None:
+            if kernel[0].size >= DEEP_KERNEL:
+                return names if is_depthwise else []
+            is_depthwise |= kernel.shape[1] == 1 and kernel[0].size > 1
+        names.append(node.name)
+    return []
 
 
 def _output_layers(model: ModelProto) -> list[str]:

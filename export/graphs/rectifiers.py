@@ -4,7 +4,7 @@ ONNX Runtime has no PRelu in its blocked layout or in INT8, so each one costs tw
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,7 @@ from export.graphs.surgery import copy_of, prune, replace_all, weights_of
 DEPTHWISE_SHARE, DENSE_SHARE = 1.0, 0.5
 SMALLEST_RANGE = 1e-3  # of the largest channel's; below it, a channel is dead
 _PICTURES = 24
+_COVERED = 0.9  # the share of pictures whose extremes a tensor's range holds
 
 
 def without_prelu(network: ModelProto, planes: NDArray[np.float32] | None = None) -> ModelProto:
@@ -89,12 +90,14 @@ def with_scaled_end(network: ModelProto) -> ModelProto:
     return model
 
 
-def shared_steps(model: ModelProto, planes: NDArray[np.float32]) -> dict[str, tuple[float, int]]:
+def shared_steps(
+    model: ModelProto, planes: NDArray[np.float32], spared: Collection[str]
+) -> dict[str, tuple[float, int]]:
     """A scale and a zero point for each tensor of the sums that `without_prelu` writes.
 
     With one scale for both terms and the result, the sum is exact, and a value is rounded once and not three times.
     """
-    sums = [node for node in model.graph.node if _is_written_prelu(node)]
+    sums = [node for node in model.graph.node if _is_written_prelu(node) and node.name not in spared]
     if not sums:
         return {}
     tensors, probe = [tensor for node in sums for tensor in (*node.input, node.output[0])], copy_of(model)
@@ -104,7 +107,10 @@ def shared_steps(model: ModelProto, planes: NDArray[np.float32]) -> dict[str, tu
     extremes = np.reshape(evaluate(probe, planes[:_PICTURES], names), (len(sums), 3, 2, -1))
     steps: dict[str, tuple[float, int]] = {}
     for node, (lows, highs) in zip(sums, extremes.transpose(0, 2, 1, 3), strict=True):
-        low, high = np.quantile(lows, 0.2, axis=1).clip(max=0), np.quantile(highs, 0.8, axis=1).clip(min=1e-30)
+        low, high = (
+            np.quantile(lows, 1 - _COVERED, axis=1).clip(max=0),
+            np.quantile(highs, _COVERED, axis=1).clip(min=1e-30),
+        )
         scale, (source, lift, result) = float((high - low).max()) / 255, np.rint(255 * -low / (high - low)).astype(int)
         steps |= {node.input[0]: (scale, source), node.output[0]: (scale, result)}
         steps |= dict.fromkeys([node.input[1], f"{node.output[0]}.turned"], (scale, lift))

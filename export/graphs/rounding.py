@@ -9,10 +9,10 @@ from collections.abc import Collection
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
-from onnx import ModelProto, NodeProto
+from onnx import ModelProto, NodeProto, TensorProto, helper
 
 from export.graphs.simplify import add_weight, attributes_of, evaluate
-from export.graphs.surgery import copy_of, prune, weights_of
+from export.graphs.surgery import copy_of, prune, replace_all, weights_of
 
 LEVELS = 64  # on either side of zero: what ONNX Runtime's `reduce_range` leaves
 DAMPING = 0.05  # of the inputs' mean variance; there are too few patches to trust their weakest directions
@@ -47,6 +47,36 @@ def with_rounded_weights(network: ModelProto, planes: NDArray[np.float32], spare
                 add_weight(model, f"{node.output[0]}.rounded", rounded.reshape(kernel.shape)),
                 add_weight(model, f"{node.output[0]}.corrected", bias - shift),
             ]
+    return prune(model)
+
+
+def with_integer_products(network: ModelProto, planes: NDArray[np.float32]) -> ModelProto:
+    """Store each stack of matrices, as `by_position` makes, in INT8. One face reads all of it, which is its cost."""
+    model, weights, nodes = copy_of(network), weights_of(network), []
+    for node in model.graph.node:
+        if node.op_type != "MatMul" or np.ndim(stack := weights.get(node.input[1], np.zeros(()))) != 3:
+            nodes.append(node)
+            continue
+        [inputs], result = evaluate(network, planes[:_PICTURES], [node.input[0]]), node.output[0]
+        low, high = min(float(inputs.min()), 0), float(np.quantile(inputs.max((0, 2)), 0.8))
+        step, steps = (high - low) / 255, np.maximum(np.abs(stack).max(1, keepdims=True), 1e-30) / LEVELS
+        zero, levels = round(-low / step), np.rint(stack / steps)
+        # The zero point goes into the bias, as ONNX Runtime's quick kernel takes none. So does the mean error.
+        bias = inputs.mean(1, keepdims=True) @ (stack - levels * steps) - zero * step * steps * levels.sum(
+            1, keepdims=True
+        )
+        constants = {"step": np.float32(step), "zero": np.uint8(zero), "levels": levels.astype(np.int8)}
+        constants |= {"steps": (step * steps).astype(np.float32), "bias": bias.astype(np.float32)}
+        for name, values in constants.items():
+            add_weight(model, f"{result}.{name}", np.asarray(values))
+        nodes += [
+            helper.make_node("QuantizeLinear", [node.input[0], f"{result}.step", f"{result}.zero"], [f"{result}.in"]),
+            helper.make_node("MatMulInteger", [f"{result}.in", f"{result}.levels"], [f"{result}.sums"]),
+            helper.make_node("Cast", [f"{result}.sums"], [f"{result}.float"], to=TensorProto.FLOAT),
+            helper.make_node("Mul", [f"{result}.float", f"{result}.steps"], [f"{result}.scaled"]),
+            helper.make_node("Add", [f"{result}.scaled", f"{result}.bias"], [result]),
+        ]
+    replace_all(model.graph.node, nodes)
     return prune(model)
 
 

@@ -11,6 +11,7 @@ from export.makers.writer import NetworkWriter
 SIDE = 80
 _STAGES = (("conv_23", "conv_3"), ("conv_34", "conv_4"), ("conv_45", "conv_5"))  # one that halves, then residual ones
 _NORM_EPSILON = 1e-5
+_LANES = 8
 
 
 def read_minifasnet(file: bytes) -> ModelProto:
@@ -38,7 +39,17 @@ class _MiniFasNet:
         return self._writer.model("picture", SIDE, logits, len(classes))
 
     def _bottleneck(self, x: str, name: str, stride: int = 1) -> str:
+        self._widen(name)
         return self._block(self._block(self._block(x, f"{name}.conv"), f"{name}.conv_dw", stride), f"{name}.project")
+
+    def _widen(self, bottleneck: str) -> None:
+        """Pruning left odd widths, such as 103, for which ONNX Runtime has no quick kernels. So add blank channels."""
+        for name, values in self._weights.items():
+            is_inner = name.startswith((f"{bottleneck}.conv.", f"{bottleneck}.conv_dw.")) and values.ndim
+            if is_inner or name == f"{bottleneck}.project.conv.weight":
+                padding, axis = [(0, 0)] * values.ndim, 0 if is_inner else 1
+                padding[axis] = 0, -values.shape[axis] % _LANES
+                self._weights[name] = np.pad(values, padding)
 
     def _excited(self, x: str, name: str) -> str:
         """Squeeze and excitation, in the blocks that have it."""

@@ -15,7 +15,7 @@ STAGES = {
     "trunk": (128, [(112, 112)], 1),
     "extra": (2, [(48, 48)], 1),
 }
-ENGINES = 7
+ENGINES = 8
 
 
 def tiny_network(channels, *, flatten=False, gain=1.0, seed=0):

@@ -21,9 +21,12 @@ Seen = tuple[NDArray[np.uint8], list[NDArray[np.float32]]]
 class Viewing(Part):
     """For one input shape. An engine with a smaller batch reads the first images."""
 
-    def __init__(self, gpu: Gpu, sampler: Sampler, shape: InputShape, engines: Sequence[Engine]) -> None:
+    def __init__(
+        self, gpu: Gpu, sampler: Sampler, shape: InputShape, engines: Sequence[Engine], *, returns_images: bool = True
+    ) -> None:
         super().__init__(gpu)
         self._sampler, self._size, self.engines = sampler, shape[1:], engines
+        self._returns_images = returns_images
         with self._making():
             self._records = self._buffer((shape[0] * RECORD.size,), np.uint8)
             self._images = images = self._buffer((*shape, 3), np.uint8)  # drawn, then read by each engine
@@ -38,7 +41,7 @@ class Viewing(Part):
                 gpu.launch("draw_views", math.prod(shape), self._records.address, images.address, *shape)
                 for execute in runs:
                     execute(gpu.stream.handle)
-                for result in (images, *self._outputs):
+                for result in [images] * returns_images + self._outputs:
                     result.download()
 
             self._launch = self._record(enqueue)
@@ -50,7 +53,9 @@ class Viewing(Part):
                 self._records.host.data[:] = records.ljust(len(self._records.host), b"\0")
                 self._launch()
             count = len(views)
-            return self._images.host[:count].copy(), [output.host[:count].copy() for output in self._outputs]
+            return self._images.host[: count * self._returns_images].copy(), [
+                output.host[:count].copy() for output in self._outputs
+            ]
 
 
 class GpuViewer:
@@ -63,7 +68,8 @@ class GpuViewer:
             engines = tuple(runner.engines[batch] for runner in runners.values())
             if engines not in made:
                 shape = max(engine.shape for engine in engines)
-                made[engines] = resources.enter_context(closing(Viewing(gpu, sampler, shape, engines)))
+                viewing = Viewing(gpu, sampler, shape, engines, returns_images="detector" not in runners)
+                made[engines] = resources.enter_context(closing(viewing))
             self._viewings[batch[:3]] = made[engines]
         self._batch = max((shape[0] for shape in self._viewings), default=1)
 

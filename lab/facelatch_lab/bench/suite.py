@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -21,6 +22,7 @@ from edge.enrolment import Applicant, Enroller, Photo
 from edge.gallery.store import Gallery
 from edge.recognizer import Recognizer
 from edge.samples import portraits
+from edge.terminal import policy
 from edge.terminal.config import AccessSettings, TerminalConfig
 from facelatch_lab.bench.cases import Case
 from facelatch_lab.bench.door import race_at_the_door
@@ -96,7 +98,9 @@ class Suite:
         config = TerminalConfig(
             gallery=self._gallery, key_file=self._key, camera=CameraSettings("reel"), access=access, **chosen
         )
-        return _compare(race_at_the_door(config, OURS, self._pipelines(case, frames[0]), frames, settings.seconds))
+        peers = self._pipelines(case, frames[0])
+        with mock.patch.object(policy, "Recognizer", partial(Recognizer, precision=settings.precision)):
+            return _compare(race_at_the_door(config, OURS, peers, frames, settings.seconds))
 
     def _stills(self, case: Case, frames: list[NDArray[np.uint8]]) -> dict[str, Any]:
         """What `identify` does for each picture, from the bytes of a JPEG file."""

@@ -131,12 +131,12 @@ def test_a_small_error_that_turns_the_embedding_is_refused(tiny, machine):
 
 @pytest.mark.parametrize("call", ["createInferBuilder", "parse", "build_serialized_network"])
 def test_a_failed_build_gives_tensorrts_reason_on_one_line_and_keeps_earlier_engines(tiny, machine, call):
-    machine.fail(call, after=2, times=2)
+    machine.fail(call, after=3, times=2)
     result = engines("--bundle", tiny.folder)
     assert result.exit_code == 2
     assert "cannot build the engine for occlusion 1x112x112" in (line := result.stderr.splitlines()[-1])
     assert line.endswith("injected fault")
-    assert len(engine_problems(tiny)) == ENGINES - 2
+    assert len(engine_problems(tiny)) == ENGINES - 3
 
 
 def test_the_command_builds_once_unless_forced(tiny, machine, private_home):

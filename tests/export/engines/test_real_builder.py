@@ -58,7 +58,7 @@ def build():
 
 def assert_builds(build, bundle, stage, *, batch=1, sizes=slice(None), ranges=None):
     graph = bundle.graph(stage)
-    for size in bundle.manifest.stages[stage].inputs[sizes]:
+    for size in bundle.manifest.sizes(stage)[sizes]:
         built = build(specialise(graph, (batch, *size), ranges), "int8" if ranges else "fp16")
         output = CpuRunner(graph).run(np.zeros((batch, *size, 3), np.uint8))
         assert built.ends == {"image": ("UINT8", (batch, *size, 3)), "output": ("FLOAT", output.shape)}

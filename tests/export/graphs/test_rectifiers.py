@@ -1,9 +1,11 @@
 import numpy as np
+import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from edge.backends.cpu import CpuRunner
 from export.engines.graph import specialise
+from export.graphs import quantise
 from export.graphs.quantise import int8_graph
 from export.graphs.rectifiers import shared_steps, with_scaled_end, without_prelu
 from export.graphs.simplify import evaluate
@@ -61,6 +63,17 @@ def test_the_int8_graph_is_close():
     assert np.corrcoef(found.ravel(), evaluate(network(2.5), PLANES, ["output"])[0].ravel())[0, 1] > 0.99
 
 
+def test_a_thin_depthwise_start_stays_in_float(monkeypatch):
+    monkeypatch.setattr(quantise, "DEEP_KERNEL", 72)  # the last convolution's
+    graph = int8_graph(network(1), Preprocessing(), np.split(PICTURES, 2))
+    quantised = {node.input[0] for node in onnx.load_from_string(graph).graph.node if node.op_type == "QuantizeLinear"}
+    assert "c3" in quantised and not {"c0", "p0", "c1"} & quantised
+    assert (
+        np.corrcoef(CpuRunner(graph).run(PICTURES).ravel(), evaluate(network(1), PLANES, ["output"])[0].ravel())[0, 1]
+        > 0.995
+    )
+
+
 def test_a_last_prelu_and_its_convolution_are_quantised_too():
     model = network(1)
     model.graph.node[-1].CopyFrom(helper.make_node("Identity", ["p3"], ["output"]))
@@ -71,6 +84,6 @@ def test_a_last_prelu_and_its_convolution_are_quantised_too():
 
 
 def test_a_written_prelu_keeps_one_scale():
-    steps = shared_steps(without_prelu(network(1), PLANES), PLANES)
+    steps = shared_steps(without_prelu(network(1), PLANES), PLANES, ())
     assert len({steps[tensor][0] for tensor in ("c0", "p0.turned", "p0.lift", "p0")}) == 1
     assert steps["p0.lift"][1] == 0 < steps["c0"][1] < 255

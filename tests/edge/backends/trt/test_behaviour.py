@@ -214,7 +214,7 @@ def test_int8_engines_compute_the_bundles_qdq_graphs(built, bundle, crops):
     cache = EngineCache(bundle, open_gpu(), "int8")
     reports = build_engines(bundle, precision="int8")
     assert {report.key.stage for report in reports if report.precision == "int8"} == {"detector", "trunk"}
-    assert len({cache.path(key) for key in cache.needed()} - {report.path for report in built}) == 7
+    assert len({cache.path(key) for key in cache.needed()} - {report.path for report in built}) == 8
     with closing(open_backend(bundle, "tensorrt", precision="int8")) as backend:
         found, expected = (Analyzer(bundle, one) for one in (backend, QdqBackend(bundle)))
         assert all(found.find_in_frame(portrait) for portrait in portraits().values())
