@@ -117,8 +117,9 @@ def distinct(faces: list[Detection]) -> list[Detection]:
     starts, ends, areas = boxes[:, :2], boxes[:, :2] + boxes[:, 2:], boxes[:, 2] * boxes[:, 3]
     shared = (np.minimum(ends[:, None], ends) - np.maximum(starts[:, None], starts)).clip(0).prod(2)
     clashes = shared > MAX_OVERLAP * np.minimum(areas[:, None], areas)
-    kept: list[int] = []
+    kept, dropped = [], np.zeros(len(faces), bool)
     for index in range(len(faces)):
-        if not clashes[index, kept].any():
+        if not dropped[index]:
             kept.append(index)
+            dropped |= clashes[index]
     return sorted((faces[index] for index in kept), key=lambda face: -face.area)
