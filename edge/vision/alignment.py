@@ -15,7 +15,6 @@ TEMPLATE = np.array(
 )
 # Bilinear sampling reads two source pixels across, so a face shrunk by more than this would alias.
 MAX_SHRINK = 2.0
-_MIDDLE = (CROP - 1) / 2 * (1 + 1j)
 _FACE_CENTRE, _FACE_SIDE = 56 + 62j, 92  # of a detector's usual box, in the aligned face
 
 # A point is x + iy, so a similarity is `turn * point + shift`. On five points, Python is quicker than NumPy.
@@ -45,13 +44,11 @@ def align(picture: NDArray[np.uint8], landmarks: NDArray[np.floating], out: NDAr
     aligned_view(picture, landmarks, (out.shape[0], out.shape[1])).draw(picture, out)
 
 
-def aligned_view(
-    picture: NDArray[np.uint8], landmarks: NDArray[np.floating], size: tuple[int, int], zoom: float = 1
-) -> Warp:
+def aligned_view(picture: NDArray[np.uint8], landmarks: NDArray[np.floating], size: tuple[int, int]) -> Warp:
     """What `align` draws, for an image of this height and width."""
     (height, width), whole = size, Box.around(picture)
     turn, shift = _fit(landmarks)
-    turn, shift = turn * zoom, (shift - _MIDDLE) * zoom + complex(width - 1, height - 1) / 2
+    shift += complex(width - CROP, height - CROP) / 2
     if 0 < abs(turn) < 1 / MAX_SHRINK:
         corners = [(complex(x, y) - shift) / turn for x in (-1, width) for y in (-1, height)]
         halvings = round(-math.log2(abs(turn)))

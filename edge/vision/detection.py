@@ -17,7 +17,6 @@ from edge.vision.decoders import DECODERS
 MAX_CANDIDATES = 512
 MAX_OVERLAP = 0.4  # of the smaller box
 MAX_DRIFT = 20  # aligned pixels: a close look that lands further off has found something else
-GLANCE_ZOOM = 0.72  # of an aligned face, to leave a margin around it
 MIRRORED_ORDER = [1, 0, 2, 4, 3]
 
 
@@ -89,11 +88,13 @@ class Detector:
         mirrored: bool = False,
         min_score: float = 0,
     ) -> NDArray[np.float32] | None:
-        """Find the landmarks again with the face upright. A face that is known to be there needs only a glance."""
-        shape, zoom = (self.smallest_canvas, 1.0) if min_score or not mirrored else (GLANCE, GLANCE_ZOOM)
-        rows = self._read(picture, aligned_view(picture, landmarks, shape, zoom)._replace(mirrored=mirrored), shape)
-        points = (rows[rows[:, 0] >= min_score, 5:].reshape(-1, 5, 2) - np.divide(shape[::-1], 2)) / zoom
-        points = (points[:, MIRRORED_ORDER] * (-1, 1) if mirrored else points) + (CROP - 1) / 2
+        """Find the landmarks again with the face upright and at the size that the network reads best."""
+        shape = self.smallest_canvas
+        margin = (np.array(shape[::-1]) - CROP) / 2
+        rows = self._read(picture, aligned_view(picture, landmarks, shape)._replace(mirrored=mirrored), shape)
+        points = rows[rows[:, 0] >= min_score, 5:].reshape(-1, 5, 2) - 0.5 - margin
+        if mirrored:
+            points = points[:, MIRRORED_ORDER] * (-1, 1) + (CROP - 1, 0)
         drift = np.linalg.norm(points - TEMPLATE, axis=2).mean(1)
         if not (drift < MAX_DRIFT).any():
             return None

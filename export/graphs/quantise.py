@@ -16,7 +16,7 @@ from export.graphs.rectifiers import shared_steps, with_scaled_end, without_prel
 from export.graphs.rounding import with_integer_products, with_rounded_weights
 from export.graphs.surgery import Preprocessing, feed_from_image, float_graph, weights_of
 
-DEEP_KERNEL = 128  # inputs; on fewer, rounding each result takes INT8 as long as it saves
+DEEP_KERNEL = 256  # inputs; on fewer, rounding each result takes much of the time that INT8 saves
 
 
 def _normalised(pictures: NDArray[np.uint8], preprocessing: Preprocessing) -> NDArray[np.float32]:
@@ -75,7 +75,7 @@ def int8_graph(network: ModelProto, preprocessing: Preprocessing, batches: Itera
 def _thin_start(model: ModelProto) -> list[str]:
     """Where a network starts with depthwise layers, those before the first deep kernel stay in float.
 
-    They make much of INT8's error, and gain it no time.
+    They make much of INT8's error, and gain it little time.
     """
     weights, names, is_depthwise = weights_of(model), [], False
     for node in model.graph.node:
