@@ -30,22 +30,21 @@ class Inspector:
     def __init__(self, recognizer: Recognizer, faults: Faults, checks_liveness: bool) -> None:
         self._recognizer, self._faults = recognizer, faults
         self._liveness = Liveness(recognizer.bundle, recognizer.backend) if checks_liveness else None
-        self._motion, self._searched_s = MotionGate(), -math.inf
+        self._motion = MotionGate()
+        self._found, self._searched_s = list[Detection](), -math.inf
 
-    def find(self, frame: Frame, lone_visitor: Detection | None, *, occupied: bool) -> list[Detection] | None:
-        """The faces, or None for a still scene that was not searched."""
-        analyzer, since_s = self._recognizer.analyzer, frame.time - self._searched_s
+    def find(self, frame: Frame, *, occupied: bool, following: bool) -> list[Detection] | None:
+        """The faces, or None for a still scene that was not searched. `following`: the last frame had a visitor."""
+        analyzer = self._recognizer.analyzer
         with self._faults.guard("detection"), self._recognizer.turn:
             if not (occupied or self._motion.stirred(frame.image, frame.time) or self._faults.has("detection")):
                 return None
-            if (
-                lone_visitor
-                and 0 <= since_s < SEARCH_EVERY_S
-                and (same := analyzer.find_again(frame.image, lone_visitor))
-            ):
+            # Always from the last search's face: a chain of glances would wander, even on a still picture.
+            is_alone = following and len(self._found) == 1 and 0 <= frame.time - self._searched_s < SEARCH_EVERY_S
+            if is_alone and (same := analyzer.find_again(frame.image, self._found[0])):
                 return same
-            self._searched_s = frame.time
-            return analyzer.find_in_frame(frame.image)
+            self._found, self._searched_s = analyzer.find_in_frame(frame.image), frame.time
+            return self._found
 
     def inspect(self, frame: Frame, detection: Detection, *, for_grant: bool) -> Inspection:
         """Liveness is measured only `for_grant`, and on the very frame that the look is taken from."""

@@ -47,6 +47,7 @@ class Position(NamedTuple):
     time_s: float
     centre: complex
     size: float
+    glanced: bool
 
 
 class Tracker:
@@ -64,7 +65,7 @@ class Tracker:
         left, top, right, bottom = self._settings.zone
         inside = [
             (face, position)
-            for face, position in ((face, Position(now_s, *place_of(face.landmarks))) for face in faces)
+            for face, position in ((face, Position(now_s, *place_of(face.landmarks), face.glanced)) for face in faces)
             if left <= position.centre.real / width <= right and top <= position.centre.imag / height <= bottom
         ]
         near = [pair for pair in inside if pair[0].box[2] >= self._settings.min_face * min(height, width)]
@@ -97,10 +98,11 @@ class Tracker:
         trail = self._trail
         while len(trail) > 2 and position.time_s - trail[1].time_s >= self._settings.pause_s:
             trail.popleft()
-        _, centre, size = position
+        _, centre, size, glanced = position
         smallest, largest, reach, steady = size / MAX_GROWTH, size * MAX_GROWTH, size * MAX_DRIFT, 0
-        for _, past_centre, past_size in reversed(trail):
-            if not (smallest <= past_size <= largest and abs(centre - past_centre) <= reach):
+        for _, past_centre, past_size, past_glanced in reversed(trail):
+            same_size = past_glanced != glanced or smallest <= past_size <= largest  # only like compares with like
+            if not (same_size and abs(centre - past_centre) <= reach):
                 break
             steady += 1
         while len(trail) > steady:

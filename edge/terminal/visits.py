@@ -101,8 +101,7 @@ class Visits:
     def observe(self, frame: Frame) -> None:
         """Call `advance` with the frame's time first."""
         self._frame_number = frame.number
-        lone_visitor = self.visitor if len(self.faces) == 1 else None
-        faces = self._inspector.find(frame, lone_visitor, occupied=self.visit is not None)
+        faces = self._inspector.find(frame, occupied=self.visit is not None, following=self.visitor is not None)
         if faces is None:
             return
         if (visit := self.visit) and visit.told_s is not None and frame.time - visit.told_s >= TURN_S:

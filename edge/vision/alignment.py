@@ -28,7 +28,7 @@ def similarity(landmarks: NDArray[np.floating]) -> NDArray[np.float64]:
 
 
 def place_of(landmarks: NDArray[np.floating]) -> tuple[complex, float]:
-    """A face's centre, x + iy, and its side. They vary far less from one look to the next than a detector's box."""
+    """A face's centre, x + iy, and its side. Unlike a box, they mean the same with any detector."""
     turn, shift = _fit(landmarks)
     return (_FACE_CENTRE - shift) / turn, _FACE_SIDE / abs(turn)
 

@@ -25,6 +25,7 @@ class Detection:
     box: NDArray[np.float32]  # (4,) left, top, width, height, in picture pixels
     landmarks: NDArray[np.float32]  # (5, 2) x, y of the eyes, nose and mouth corners, from the picture's left
     confidence: float
+    glanced: bool = False  # found by a glance, which may see a turned face a fifth larger or smaller than a search does
 
     @property
     def area(self) -> float:

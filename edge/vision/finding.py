@@ -42,7 +42,8 @@ def find_again(detector: Detector, frame: NDArray[np.uint8], face: Detection) ->
     if len(found) != 1:
         return []
     new_centre, new_side = place_of(found[0].landmarks)
-    return found if max(abs(new_centre - centre), abs(new_side - side)) <= MOST_MOVED * side else []
+    is_near = max(abs(new_centre - centre), abs(new_side - side)) <= MOST_MOVED * side
+    return [replace(found[0], glanced=True)] if is_near else []
 
 
 def find_in_photo(detector: Detector, photo: NDArray[np.uint8], *, rough: bool = False) -> list[Detection]:

@@ -11,8 +11,8 @@ SHAPE, WIDTH = (720, 1280, 3), 120
 frame_rates = st.integers(5, 120)
 
 
-def face(x, width=WIDTH):
-    return Detection(np.float32([x, 300, width, width]), np.float32(TEMPLATE * width / 92 + (x, 300)), 1.0)
+def face(x, width=WIDTH, glanced=False):
+    return Detection(np.float32([x, 300, width, width]), np.float32(TEMPLATE * width / 92 + (x, 300)), 1.0, glanced)
 
 
 def pauses(faces_by_frame, fps):
@@ -31,6 +31,14 @@ def test_no_steady_walk_is_a_pause(fps, faces_a_second):
 def test_a_swaying_face_pauses_within_a_frame_of_the_set_time(fps, random):
     film = ([face(500 + random.uniform(-10, 10), WIDTH + random.uniform(-4, 4))] for _ in range(fps))
     assert 0.5 <= pauses(film, fps)[0] <= 0.5 + 1 / fps
+
+
+def test_glances_that_see_another_size_neither_prevent_a_pause_nor_hide_an_approach():
+    def film(growth):
+        return ([face(500, WIDTH * growth**n * (1.18 if n % 3 else 1), n % 3 > 0)] for n in range(15))
+
+    assert pauses(film(1), 10)[0] == 0.5
+    assert pauses(film(1.05), 10) == []
 
 
 def test_two_people_side_by_side_do_not_keep_each_other_from_pausing():

@@ -110,6 +110,7 @@ def test_people_in_real_masks_get_in(site, data, analyzer):
         print("first photos, with liveness:", Counter(event.reason for seen in checked for event, _ in seen))
     assert all(right[path] or not granted(outcome) for path, outcome in outcomes.items())
     assert first >= 0.4 * len(people)
+    assert sum(map(bool, outcomes.values())) >= 0.97 * len(photos)  # whoever is seen gets an answer
 
 
 @pytest.mark.parametrize("length", [12, pytest.param(53, marks=slow)])
