@@ -1,11 +1,11 @@
 """A search index's rows in host memory, in blocks that NumKong has packed for this processor."""
 
 import math
-from typing import Any
 
-import numkong
 import numpy as np
 from numpy.typing import NDArray
+
+from edge.backends.packed import Packed, int8_products, pack_int8
 
 BLOCK_ROWS = 4096  # changing a row unpacks its block, which takes a few milliseconds
 _LANES = 64  # NumKong is quickest on a multiple of this many rows
@@ -19,7 +19,7 @@ class CpuMatrix:
 
     def __init__(self, columns: int) -> None:
         self._columns, self._count = columns, 0
-        self._packed: list[Any] = []
+        self._packed: list[Packed] = []
         self._plain: dict[int, NDArray[np.int8]] = {}
         self._is_stale = False
 
@@ -41,7 +41,8 @@ class CpuMatrix:
         if self._is_stale:
             self._pack()
         row = vector.reshape(1, -1)
-        return np.frombuffer(b"".join([numkong.dots_packed(row, block) for block in self._packed]), np.int32, count)
+        parts = [int8_products(row, block) for block in self._packed]
+        return np.concatenate(parts, axis=1)[0, :count] if parts else np.zeros(0, np.int32)
 
     def close(self) -> None:
         self._packed, self._plain, self._count = [], {}, 0
@@ -51,15 +52,15 @@ class CpuMatrix:
             self._plain[len(self._packed)] = np.zeros((BLOCK_ROWS, self._columns), np.int8)
             self._packed.append(None)
         if block not in self._plain:  # the packed layout is NumKong's own, so read it through a product
-            columns = numkong.dots_packed(np.eye(self._columns, dtype=np.int8), self._packed[block])
-            self._plain[block] = np.ascontiguousarray(np.asarray(columns, np.int8).T)
+            columns = int8_products(np.eye(self._columns, dtype=np.int8), self._packed[block])
+            self._plain[block] = np.ascontiguousarray(columns.astype(np.int8).T)
         self._packed[block] = None  # an erased face must not linger in it
         return self._plain[block]
 
     def _pack(self) -> None:
         end = math.ceil(self._count / _LANES) * _LANES
         for block in list(self._plain):
-            self._packed[block] = numkong.dots_pack(self._plain[block][: end - block * BLOCK_ROWS])
+            self._packed[block] = pack_int8(self._plain[block][: end - block * BLOCK_ROWS])
             if block < len(self._packed) - 1:
                 del self._plain[block]
         self._is_stale = False

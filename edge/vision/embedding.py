@@ -2,12 +2,11 @@
 
 from collections.abc import Callable
 from functools import cache, cached_property, lru_cache
-from typing import Any
 
-import numkong
 import numpy as np
 from numpy.typing import NDArray
 
+from edge.backends.packed import Packed, bfloat16_products, pack_bfloat16
 from edge.bundle import Bundle
 from edge.bundle.masks import MaskDictionary
 from edge.bundle.patterns import CLEAR
@@ -56,8 +55,7 @@ class MaskedHead:
             face_map = face_map.take(elements)
         elif pattern != CLEAR:
             face_map = face_map * self._keep(pattern)
-        product = numkong.dots_packed(numkong.astype(face_map[None], "bfloat16"), weights)
-        return np.frombuffer(product, np.float32) + self._bias(pattern)
+        return bfloat16_products(face_map, weights) + self._bias(pattern)
 
     def project_by(
         self, product: Callable[[NDArray[np.float32]], NDArray[np.float32]], face_map: NDArray[np.float32], pattern: int
@@ -71,7 +69,7 @@ class MaskedHead:
             return self._clear_bias
         return self._clear_bias + np.where(self._keep(pattern), np.float32(0), self._masks.fill) @ self._weights
 
-    def _pack_for(self, pattern: int) -> tuple[NDArray[np.intp] | None, Any]:
+    def _pack_for(self, pattern: int) -> tuple[NDArray[np.intp] | None, Packed]:
         """The kept elements and their own copy of the weights, where that saves much; else None and all the weights."""
         elements = np.flatnonzero(self._keep(pattern))
         if len(elements) > min(0.7 * len(self._weights), _MOST_COPIED / self._weights.shape[1]):
@@ -79,12 +77,8 @@ class MaskedHead:
         padded = np.resize(elements, (len(elements) // _LANES + 1) * _LANES)
         weights = self._weights[padded]
         weights[len(elements) :] = 0
-        return padded, _pack(weights)
+        return padded, pack_bfloat16(weights.T)
 
     @cached_property
-    def _all_packed(self) -> Any:
-        return _pack(self._weights)
-
-
-def _pack(weights: NDArray[np.float32]) -> Any:
-    return numkong.dots_pack(numkong.astype(np.ascontiguousarray(weights.T), "bfloat16"), dtype="bfloat16")
+    def _all_packed(self) -> Packed:
+        return pack_bfloat16(self._weights.T)

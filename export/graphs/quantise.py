@@ -77,7 +77,7 @@ def _thin_start(model: ModelProto) -> list[str]:
 
     They make much of INT8's error, and gain it little time.
     """
-    weights, names, is_depthwise = weights_of(model), [], False
+    weights, names, is_depthwise = weights_of(model), list[str](), False
     for node in model.graph.node:
         if node.op_type == "Conv" and (kernel := weights.get(node.input[1])) is not None:
             if kernel[0].size >= DEEP_KERNEL:

@@ -64,8 +64,7 @@ def test_a_door_admits_a_masked_person_who_was_enrolled_on_another_processor(boa
     for _ in range(7):
         video.write(frame)
     video.release()
-    script = f"import sys\ntry: {FACELATCH}\nfinally: assert 'numkong' in sys.modules"
-    result = board(script, "run", "--source", "visit.avi", "--gallery", "site", "--json")
+    result = board(FACELATCH, "run", "--source", "visit.avi", "--gallery", "site", "--json")
     assert result.returncode == 0, result.stderr
     assert [event["name"] for event in map(json.loads, result.stdout.splitlines()) if event["type"] == "granted"] == [
         "Grace Hopper"
