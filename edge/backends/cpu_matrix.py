@@ -1,6 +1,8 @@
 """A search index's rows in host memory, in blocks that NumKong has packed for this processor."""
 
 import math
+from functools import reduce
+from operator import iadd
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,6 +10,7 @@ from numpy.typing import NDArray
 from edge.backends.packed import Packed, int8_products, pack_int8
 
 BLOCK_ROWS = 4096  # changing a row unpacks its block, which takes a few milliseconds
+_STRIP = 128  # columns. NumKong reads eight rows at once, and on longer ones the processor no longer reads ahead
 _LANES = 64  # NumKong is quickest on a multiple of this many rows
 
 
@@ -19,7 +22,8 @@ class CpuMatrix:
 
     def __init__(self, columns: int) -> None:
         self._columns, self._count = columns, 0
-        self._packed: list[Packed] = []
+        self._strips = [slice(start, start + _STRIP) for start in range(0, columns, _STRIP)]
+        self._packed: list[list[Packed]] = []  # by block and strip
         self._plain: dict[int, NDArray[np.int8]] = {}
         self._is_stale = False
 
@@ -40,9 +44,11 @@ class CpuMatrix:
             raise ValueError(f"cannot search {count} rows: fewer have been written")
         if self._is_stale:
             self._pack()
-        row = vector.reshape(1, -1)
-        parts = [int8_products(row, block) for block in self._packed]
-        return np.concatenate(parts, axis=1)[0, :count] if parts else np.zeros(0, np.int32)
+        if not count:
+            return np.zeros(0, np.int32)
+        pieces = [vector[None, strip] for strip in self._strips]
+        parts = [reduce(iadd, map(int8_products, pieces, block)) for block in self._packed]
+        return np.concatenate(parts, axis=1)[0, :count]
 
     def close(self) -> None:
         self._packed, self._plain, self._count = [], {}, 0
@@ -50,17 +56,19 @@ class CpuMatrix:
     def _unpacked(self, block: int) -> NDArray[np.int8]:
         while len(self._packed) <= block:
             self._plain[len(self._packed)] = np.zeros((BLOCK_ROWS, self._columns), np.int8)
-            self._packed.append(None)
+            self._packed.append([])
         if block not in self._plain:  # the packed layout is NumKong's own, so read it through a product
-            columns = int8_products(np.eye(self._columns, dtype=np.int8), self._packed[block])
-            self._plain[block] = np.ascontiguousarray(columns.astype(np.int8).T)
-        self._packed[block] = None  # an erased face must not linger in it
+            identity = np.eye(self._columns, dtype=np.int8)
+            columns = map(int8_products, (identity[strip, strip] for strip in self._strips), self._packed[block])
+            self._plain[block] = np.ascontiguousarray(np.concatenate(list(columns)).astype(np.int8).T)
+        self._packed[block] = []  # an erased face must not linger in it
         return self._plain[block]
 
     def _pack(self) -> None:
         end = math.ceil(self._count / _LANES) * _LANES
         for block in list(self._plain):
-            self._packed[block] = pack_int8(self._plain[block][: end - block * BLOCK_ROWS])
+            rows = self._plain[block][: end - block * BLOCK_ROWS]
+            self._packed[block] = [pack_int8(rows[:, strip]) for strip in self._strips]
             if block < len(self._packed) - 1:
                 del self._plain[block]
         self._is_stale = False

@@ -15,7 +15,7 @@ Packed = Any
 
 
 def pack_int8(rows: NDArray[np.int8]) -> Packed:
-    return numkong.dots_pack(rows)
+    return numkong.dots_pack(np.ascontiguousarray(rows))
 
 
 def int8_products(vectors: NDArray[np.int8], matrix: Packed) -> NDArray[np.int32]:
