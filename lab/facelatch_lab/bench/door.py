@@ -55,7 +55,9 @@ def race_at_the_door(
         for number, frame in enumerate(itertools.cycle(frames)):
             if number > TURNS * FEWEST_CALLS and sum(times[name]) >= 1000 * seconds / 4:
                 return
-            terminal.recognizer.index.forget()  # as for somebody who has not come before
+            # As for somebody who has not come before. Any commit makes the gallery read their record again.
+            terminal.recognizer.index.forget()
+            terminal.recognizer.gallery.set_state("benchmark visit", str(number).encode())
             yield from itertools.takewhile(lambda _: not granted, [frame] * LONGEST_VISIT)
             if not granted:
                 raise FacelatchError("the benchmark's visitor was not let in")
