@@ -23,9 +23,8 @@ class CpuMatrix:
     def __init__(self, columns: int) -> None:
         self._columns, self._count = columns, 0
         self._strips = [slice(start, start + _STRIP) for start in range(0, columns, _STRIP)]
-        self._packed: list[list[Packed]] = []  # by block and strip
+        self._packed: list[list[Packed]] = []  # by block and strip; a block is empty from a write to a search
         self._plain: dict[int, NDArray[np.int8]] = {}
-        self._is_stale = False
 
     def write(self, start: int, rows: NDArray[np.int8]) -> None:
         if start < 0 or rows.dtype != np.int8 or rows.shape[1:] != (self._columns,):
@@ -35,14 +34,14 @@ class CpuMatrix:
             part, rows = rows[: BLOCK_ROWS - at], rows[BLOCK_ROWS - at :]
             self._unpacked(block)[at : at + len(part)] = part
             start += len(part)
-            self._count, self._is_stale = max(self._count, start), True
+            self._count = max(self._count, start)
 
     def dot(self, vector: NDArray[np.int8], count: int) -> NDArray[np.int32]:
         if vector.dtype != np.int8 or vector.shape != (self._columns,):
             raise ValueError(f"expected an int8 vector of {self._columns}, got {vector.dtype} {vector.shape}")
         if not 0 <= count <= self._count:
             raise ValueError(f"cannot search {count} rows: fewer have been written")
-        if self._is_stale:
+        if not all(self._packed):
             self._pack()
         if not count:
             return np.zeros(0, np.int32)
@@ -71,4 +70,3 @@ class CpuMatrix:
             self._packed[block] = [pack_int8(rows[:, strip]) for strip in self._strips]
             if block < len(self._packed) - 1:
                 del self._plain[block]
-        self._is_stale = False

@@ -39,8 +39,7 @@ class MaskedHead:
 
     def project(self, maps: NDArray[np.float32], pattern: int) -> NDArray[np.float32]:
         """Embeddings before they are normalised. Their lengths say how much of an identity each face shows."""
-        if maps.shape[-1] != len(self._weights):
-            raise ValueError(f"expected maps of {len(self._weights)} elements, got shape {maps.shape}")
+        self._check_size(maps)
         kept = slice(None) if pattern == CLEAR else np.flatnonzero(self._keep(pattern))
         with np.errstate(invalid="ignore"):
             return maps[..., kept] @ self._weights[kept] + self._bias(pattern)
@@ -50,18 +49,23 @@ class MaskedHead:
 
         That moves a cosine by some 0.0002, which is less than a template's own rounding does.
         """
+        self._check_size(face_map)
         elements, weights = self._packed_for(pattern)
-        if elements is not None:
-            face_map = face_map.take(elements)
-        elif pattern != CLEAR:
-            face_map = face_map * self._keep(pattern)
-        return bfloat16_products(face_map, weights) + self._bias(pattern)
+        kept = self._zeroed(face_map, pattern) if elements is None else face_map.take(elements)
+        return bfloat16_products(kept, weights) + self._bias(pattern)
 
     def project_by(
         self, product: Callable[[NDArray[np.float32]], NDArray[np.float32]], face_map: NDArray[np.float32], pattern: int
     ) -> NDArray[np.float32]:
         """`project_one`, with a device's `product` of a map and the weights."""
-        return product(face_map if pattern == CLEAR else face_map * self._keep(pattern)) + self._bias(pattern)
+        return product(self._zeroed(face_map, pattern)) + self._bias(pattern)
+
+    def _check_size(self, maps: NDArray[np.float32]) -> None:
+        if maps.shape[-1] != len(self._weights):
+            raise ValueError(f"expected maps of {len(self._weights)} elements, got shape {maps.shape}")
+
+    def _zeroed(self, face_map: NDArray[np.float32], pattern: int) -> NDArray[np.float32]:
+        return face_map if pattern == CLEAR else face_map * self._keep(pattern)
 
     def _find_bias(self, pattern: int) -> NDArray[np.float32]:
         """What the dropped elements are filled with is the same for every face, so it joins the bias."""

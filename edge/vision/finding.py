@@ -36,7 +36,7 @@ def find_in_frame(detector: Detector, frame: NDArray[np.uint8], *, rough: bool =
 
 
 def find_again(detector: Detector, frame: NDArray[np.uint8], face: Detection) -> list[Detection]:
-    """The face that is where this one just was, if one surely is. It takes an eighth of a whole pass."""
+    """The face that is where this one just was, if one surely is. It takes about a quarter of a whole pass."""
     centre, side = place_of(face.landmarks)
     found = [one for one in detector.scan_around(frame, GLANCE, centre, GLANCE_VIEW * side) if one.confidence >= SURE]
     if len(found) != 1:

@@ -4,9 +4,9 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from edge.backends.base import Backend
+from edge.backends.base import Backend, finite
 from edge.bundle import Bundle
-from edge.errors import BackendError, BundleError
+from edge.errors import BundleError
 
 
 class Liveness:
@@ -27,9 +27,7 @@ class Liveness:
         for runner, scale, batch in self._stages:
             # Plain bilinear, as the networks were trained: averaging would smooth away the moiré that they look for.
             cv2.resize(surroundings(picture, box, scale), batch.shape[2:0:-1], dst=batch[0])
-            chances.append(float(runner.run(batch)[0, 0]))
-        if not np.isfinite(chances).all():
-            raise BackendError("the liveness network gave a NaN or an infinity")
+            chances.append(float(finite("liveness", runner.run(batch))[0, 0]))
         return sum(chances) / len(chances)
 
 

@@ -41,8 +41,10 @@ class Viewing(Part):
                 gpu.launch("draw_views", math.prod(shape), self._records.address, images.address, *shape)
                 for execute in runs:
                     execute(gpu.stream.handle)
-                for result in [images] * returns_images + self._outputs:
-                    result.download()
+                if returns_images:
+                    images.download()
+                for output in self._outputs:
+                    output.download()
 
             self._launch = self._record(enqueue)
 
@@ -53,9 +55,8 @@ class Viewing(Part):
                 self._records.host.data[:] = records.ljust(len(self._records.host), b"\0")
                 self._launch()
             count = len(views)
-            return self._images.host[: count * self._returns_images].copy(), [
-                output.host[:count].copy() for output in self._outputs
-            ]
+            images = self._images.host[: count if self._returns_images else 0]
+            return images.copy(), [output.host[:count].copy() for output in self._outputs]
 
 
 class GpuViewer:

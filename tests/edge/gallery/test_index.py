@@ -197,6 +197,9 @@ def test_a_near_tie_is_scored_exactly(site):
     site.enrol(site.face(face, 0.5))
     with site.index() as index:
         assert index.search(face, CLEAR).others[0] == pytest.approx(site.brute_force(face, CLEAR)[1][0], abs=ROUNDING)
+        # An INT8 row's score may be as near as that, so compare with a claim's too, which is always exact.
+        claimed = index.search(face, CLEAR, site.brute_force(face, CLEAR)[1][1])
+        assert index.search(face, CLEAR).others[0] == pytest.approx(claimed.best.score, abs=1e-6)
 
 
 def test_more_photos_bring_a_person_nearer_and_count_as_one(site):

@@ -35,3 +35,5 @@ def test_one_map_of_any_scale_is_projected_as_in_float(bundle):
 def test_a_map_of_another_size_is_refused(bundle):
     with pytest.raises(ValueError, match="expected maps of"):
         MaskedHead.of(bundle).embed(np.ones(len(bundle.head), np.float32), MOUTH)
+    with pytest.raises(ValueError, match="expected maps of"):
+        MaskedHead.of(bundle).project_one(np.ones(len(bundle.head), np.float32), MOUTH)
